@@ -1,0 +1,3 @@
+from vmend.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,53 @@
+"""Fixtures that every test folder shares: the corpus and the official vLLM releases."""
+
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+
+DATA = Path(__file__).parent / "data"
+
+os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", VLLM_HOST_IP="127.0.0.1")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"engine", "checker"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.vllm)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """The unpacked corpus, with cases.json. Shared: copy a checkpoint before you edit it."""
+    folder = tmp_path_factory.mktemp("corpus")
+    with tarfile.open(DATA / "checkpoints.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    (folder / "cases.json").write_bytes((DATA / "cases.json").read_bytes())
+    return folder
+
+
+@pytest.fixture(scope="session")
+def engine():
+    """engine("0.24.0") is that official release, installed on first use. It never skips."""
+    from vmend.engine import find_engine
+
+    return find_engine
+
+
+@pytest.fixture(scope="session")
+def checker():
+    """checker("0.24.0", gpu="h100") is a Checker that imports vLLM once for the whole run."""
+    from vmend.verbs.check import Checker
+
+    made = {}
+
+    def get(release, gpu="h100", *, offer_patches=False):
+        key = release, gpu, offer_patches
+        if key not in made:
+            made[key] = Checker(vllm=release, gpu=gpu, deep=True, offer_patches=offer_patches)
+        return made[key]
+
+    yield get
+    for each in made.values():
+        each.close()
