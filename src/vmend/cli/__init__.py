@@ -1,0 +1,123 @@
+"""The command line: one module a command, and the one place where errors become exit statuses.
+
+`vmend --help` imports nothing but this module, so every other import is late.
+"""
+
+import os
+import sys
+
+from vmend import __version__
+
+COMMANDS = {
+    "check": "say what vLLM will do with a checkpoint, and why",
+    "fix": "write a repaired checkpoint, and check it",
+    "graft": "add a donor's MTP head to a checkpoint",
+    "serve": "check, switch on the patches it needs, then become `vllm serve`",
+    "probe": "ask a running server whether it is healthy and drafts are accepted",
+    "run": "run any command with vLLM patched at import time",
+    "patch": "list, judge, apply, revert, export or capture patches",
+    "engines": "list or remove the cached vLLM releases",
+    "explain": "print the long form of a finding",
+    "demo": "break, check, fix and check a small real export",
+}
+
+_HELP = """\
+usage: vmend COMMAND [options]
+
+Check and repair quantized checkpoints for vLLM, without a GPU.
+
+commands:
+{commands}
+
+options:
+  -h, --help  show this help; `vmend COMMAND --help` shows a command's own
+  --version   show the version
+
+examples:
+  vmend demo --vllm 0.24.0
+  vmend check ./my-model --gpu h100 --tensor-parallel-size 2
+
+exit status: 0 fine, 1 errors found, 2 wrong usage or input, 3 could not tell"""
+
+
+class _Stopped(BaseException):
+    """A signal asked us to stop. Raising lets every `with` block end its child processes."""
+
+
+def main(argv: list[str] | None = None) -> int:
+    try:
+        status = _dispatch(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except _Stopped as stop:
+        return 128 + int(stop.args[0])
+    except Exception as error:
+        return _report(error)
+    return status
+
+
+def _dispatch(argv: list[str]) -> int:
+    if argv[:1] == ["help"]:
+        argv = [*argv[1:2], "--help"]
+    if not argv or argv[0] in ("-h", "--help"):
+        commands = "\n".join(f"  {name:<8} {summary}" for name, summary in COMMANDS.items())
+        print(_HELP.format(commands=commands), file=sys.stdout if argv else sys.stderr)
+        return 0 if argv else 2
+    if argv[0] in ("-V", "--version"):
+        print(f"vmend {__version__}")
+        return 0
+    return _run(argv[0], argv[1:])
+
+
+def _run(command: str, argv: list[str]) -> int:
+    import signal
+    from importlib import import_module
+
+    from vmend import progress
+    from vmend.cli import meter, terminal
+    from vmend.errors import UsageError
+
+    if command not in COMMANDS:
+        hint = terminal.did_you_mean(command, COMMANDS) or "; see `vmend --help`"
+        raise UsageError(f"unknown command {command!r}{hint}")
+
+    def stop(number: int, _frame: object) -> None:
+        raise _Stopped(number)
+
+    # A signal that is ignored, as under nohup, stays ignored.
+    stopping = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) == signal.SIG_DFL]
+    for number in stopping:
+        signal.signal(number, stop)
+    try:
+        with progress.shown_on(meter.for_stderr()):
+            status: int = import_module(f"vmend.cli.{command}").main(argv)
+            return status
+    finally:
+        for number in stopping:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _report(error: Exception) -> int:
+    from vmend.cli import terminal
+    from vmend.errors import VmendError
+
+    if isinstance(error, BrokenPipeError):
+        # The reader left. Without this, Python complains again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    if os.environ.get("VMEND_DEBUG") == "1":
+        import traceback
+
+        traceback.print_exception(error)
+    if isinstance(error, VmendError):
+        terminal.log_error(str(error))
+        return error.exit_status
+    if isinstance(error, OSError) and error.strerror:
+        terminal.log_error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return 2
+    terminal.log_error(
+        f"vmend failed unexpectedly ({type(error).__name__}: {terminal.one_line(str(error))}). "
+        "This is a bug in vmend; VMEND_DEBUG=1 shows where"
+    )
+    return 3

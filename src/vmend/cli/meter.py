@@ -1,0 +1,115 @@
+"""Progress on stderr: a live bar on a terminal, plain lines in a log."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from vmend import progress
+from vmend.cli import terminal
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+class _Task:
+    def __init__(self, description: str, total: int | None) -> None:
+        self.description = terminal.one_line(description)
+        self.total = total
+        self.done = 0
+        self.started = time.monotonic()
+        self.ended = threading.Event()
+
+    def advance(self, amount: int = 1, /) -> None:
+        self.done += amount
+
+
+class _Meter(progress.Display):
+    """Shows each task from a thread of its own, once the task has lasted `patience` seconds."""
+
+    patience: float
+
+    @contextmanager
+    def task(self, description: str, total: int | None) -> Iterator[progress.Advance]:
+        task = _Task(description, total)
+        watcher = threading.Thread(target=self._watch, args=(task,), daemon=True)
+        watcher.start()
+        try:
+            yield task.advance
+        finally:
+            task.ended.set()
+            watcher.join()
+
+    def notice(self, text: str) -> None:
+        terminal.log(text)
+
+    def _watch(self, task: _Task) -> None:
+        if not task.ended.wait(self.patience):
+            self._show_until_ended(task)
+
+    def _show_until_ended(self, task: _Task) -> None:
+        raise NotImplementedError
+
+
+class _Lines(_Meter):
+    patience = 3.0
+
+    def _show_until_ended(self, task: _Task) -> None:
+        terminal.log(f"{task.description}...")
+        while not task.ended.wait(30):
+            share = f"{min(task.done / task.total, 1):.0%}, " if task.total else ""
+            terminal.log(f"{task.description}... {share}{time.monotonic() - task.started:.0f} s")
+
+
+class _Bars(_Meter):
+    patience = 0.5
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._bars: Progress | None = None
+
+    def notice(self, text: str) -> None:
+        with self._lock:
+            if self._bars:
+                self._bars.console.out(terminal.printable(text), highlight=False)
+            else:
+                terminal.log(text)
+
+    def _show_until_ended(self, task: _Task) -> None:
+        with self._lock:
+            bars = self._bars = self._bars or _start_bars()
+            row = bars.add_task(task.description, total=task.total)
+        while not task.ended.wait(0.1):
+            bars.update(row, completed=task.done, refresh=True)
+        with self._lock:
+            if len(bars.task_ids) == 1:
+                bars.stop()
+                self._bars = None
+            bars.remove_task(row)
+
+
+def _start_bars() -> Progress:
+    from rich import progress as columns
+    from rich.console import Console
+
+    bars = columns.Progress(
+        columns.TextColumn("{task.description}", markup=False),
+        columns.BarColumn(bar_width=20),
+        columns.TaskProgressColumn(),
+        columns.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    bars.start()
+    return bars
+
+
+def for_stderr() -> progress.Display:
+    return _Bars() if terminal.is_terminal(sys.stderr) else _Lines()

@@ -1,0 +1,88 @@
+"""Argument parsing that the commands share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import NoReturn
+
+from vmend.deployment import Deployment
+from vmend.errors import UsageError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+
+def new_parser(prog: str, description: str, *, usage: str | None = None) -> argparse.ArgumentParser:
+    """A parser that never abbreviates, and whose errors are one line. `prog` is "vmend check"."""
+    return _Parser(prog=prog, description=description, usage=usage, allow_abbrev=False)
+
+
+def add_vllm(parser: argparse.ArgumentParser, *, repeat: bool = False) -> None:
+    parser.add_argument(
+        "--vllm",
+        metavar="X",
+        action="append" if repeat else "store",
+        help="the vLLM to use: a Python interpreter, an environment's folder, or a release number "
+        "to install once (default: the one importable here, else the `vllm` on PATH)"
+        + ("; repeat to compare" if repeat else ""),
+    )
+
+
+def add_gpu(parser: argparse.ArgumentParser, *, repeat: bool = False) -> None:
+    parser.add_argument(
+        "--gpu",
+        metavar="G",
+        action="append" if repeat else "store",
+        help="the card to pretend, as in h100, b200, rtx-5090 or sm90 (default: the local card, "
+        "else h100)" + ("; repeat to compare" if repeat else ""),
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON document a line")
+
+
+def add_patch(parser: argparse.ArgumentParser) -> None:
+    """Adds `--patch`, as the list `namespace.patch`."""
+    parser.add_argument(
+        "--patch",
+        metavar="P",
+        action="append",
+        default=[],
+        help="patch vLLM with a catalogue entry, a patch file or a folder of them; may be repeated",
+    )
+
+
+def split_vllm_flags(
+    parser: argparse.ArgumentParser, argv: Sequence[str]
+) -> tuple[argparse.Namespace, list[str]]:
+    """Parse the options that `parser` knows. Every other word is returned unchanged, in order.
+
+    `parse_known_args` is no use here: it takes `-hf-token` for `-h`, and a JSON value with a space
+    in it for a positional argument.
+    """
+    ours: list[str] = []
+    theirs: list[str] = []
+    words = iter(argv)
+    for word in words:
+        action = parser._option_string_actions.get(word.partition("=")[0])
+        if word == "--":
+            theirs += words
+        elif action is None:
+            theirs.append(word)
+        else:
+            ours.append(word)
+            if action.nargs != 0 and "=" not in word and (value := next(words, None)) is not None:
+                ours.append(value)
+    return parser.parse_args(ours), theirs
+
+
+def parse_with_vllm_flags(
+    parser: argparse.ArgumentParser, argv: Sequence[str]
+) -> tuple[argparse.Namespace, Deployment]:
+    """Our options, and the model with its vLLM flags. `parser` must not declare MODEL itself."""
+    namespace, words = split_vllm_flags(parser, argv)
+    return namespace, Deployment.from_command(words)

@@ -1,0 +1,139 @@
+"""A light reading of vLLM's flags, for what must be known without vLLM.
+
+It rejects nothing: vLLM's own parser has the last word, in the rehearsal.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from vmend.deployment.words import config_words, flag_name, is_flag, take_flag
+
+_SPECULATIVE_SHORTHANDS = {
+    "spec-method": "method",
+    "spec-model": "model",
+    "spec-tokens": "num_speculative_tokens",
+}
+# Methods that draft without weights. Their name may stand where a drafter's would.
+_WEIGHTLESS = ("ngram", "[ngram]", "ngram_gpu", "suffix", "custom_class", "extract_hidden_states")
+
+
+class Flags:
+    def __init__(self, args: Sequence[str] = (), *, model: str = "", base: Path | None = None):
+        self._model = model
+        config, words = take_flag(args, "config")
+        if config is not None:
+            words = [*config_words(Path(base or "", config)), *words]
+        self._values = _read(words)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """The value of a flag, however it was spelled.
+
+        That is a bool for a switch, a dict for JSON, a list for several values, and else a string.
+        """
+        return self._values.get(flag_name(name), default)
+
+    @property
+    def speculative(self) -> dict[str, Any] | None:
+        config = self.get("speculative-config")
+        short = {key: self.get(flag) for flag, key in _SPECULATIVE_SHORTHANDS.items()}
+        merged = {key: _scalar(value) for key, value in short.items() if isinstance(value, str)}
+        return {**merged, **config} if isinstance(config, dict) else merged or None
+
+    @property
+    def drafter(self) -> str | None:
+        """The path or Hub id of a drafter that has a checkpoint of its own."""
+        config = self.speculative or {}
+        model = config.get("model")
+        if (
+            not isinstance(model, str)
+            or model in _WEIGHTLESS
+            or config.get("method") in _WEIGHTLESS
+        ):
+            return None
+        return None if self._mtp and Path(model) == Path(self._model) else model or None
+
+    @property
+    def uses_head(self) -> bool:
+        """Whether vLLM will draft with the MTP head in the target's own files."""
+        return self._mtp and self.drafter is None
+
+    @property
+    def _mtp(self) -> bool:
+        return str((self.speculative or {}).get("method")).endswith("mtp")
+
+    @property
+    def pooling(self) -> bool:
+        """Whether the flags ask for the pooling runner. An architecture can imply it too."""
+        if self.get("runner", "auto") != "auto":
+            return bool(self.get("runner") == "pooling")
+        return self.get("convert", "auto") not in ("auto", "none")
+
+    @property
+    def revision(self) -> str | None:
+        revision = self.get("revision")
+        return revision if isinstance(revision, str) and revision != "None" else None
+
+    @property
+    def trust_remote_code(self) -> bool:
+        return self.get("trust-remote-code") is True
+
+    @property
+    def tensor_parallel(self) -> int:
+        return self._count("tensor-parallel-size")
+
+    @property
+    def pipeline_parallel(self) -> int:
+        return self._count("pipeline-parallel-size")
+
+    def _count(self, name: str) -> int:
+        count = _scalar(str(self.get(name)))
+        return max(count, 1) if isinstance(count, int) else 1
+
+
+def _read(words: Sequence[str]) -> dict[str, Any]:
+    plain: dict[str, Any] = {}
+    dotted: dict[str, Any] = {}
+    for flag, values in _grouped(words):
+        name, keys = flag_name(flag), flag.split(".")[1:]
+        if keys and values:
+            _set_nested(dotted, [name, *keys], values[0])
+        elif not values:
+            plain[name.removeprefix("no-")] = not name.startswith("no-")
+        elif len(values) > 1:
+            plain[name] = values
+        else:
+            plain[name] = _scalar(values[0]) if values[0].lstrip()[:1] == "{" else values[0]
+    # As in vLLM, dotted keys replace a JSON value of the same flag; they do not add to it.
+    return {**plain, **dotted}
+
+
+def _grouped(words: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each flag with the values that follow it."""
+    starts = [at for at, word in enumerate(words) if is_flag(word)]
+    for start, end in zip(starts, [*starts[1:], len(words)], strict=False):
+        flag, equals, value = words[start].partition("=")
+        yield flag, [value] if equals else list(words[start + 1 : end])
+
+
+def _set_nested(document: dict[str, Any], keys: list[str], text: str) -> None:
+    *parents, last = keys
+    for key in parents:
+        if not isinstance(document.get(key), dict):
+            document[key] = {}
+        document = document[key]
+    if last.endswith("+"):
+        earlier = document.get(last[:-1])
+        document[last[:-1]] = [*(earlier if isinstance(earlier, list) else ()), *text.split(",")]
+    else:
+        document[last] = _scalar(text)
+
+
+def _scalar(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

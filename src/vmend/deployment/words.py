@@ -1,0 +1,127 @@
+"""The words of a `vllm serve` command: which are flags, which are values, which is the model."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from vmend.deployment.files import read_yaml
+from vmend.errors import InputError, UsageError
+
+_SHORT_FORMS = {
+    "ac": "attention-config",
+    "cc": "compilation-config",
+    "dcp": "decode-context-parallel-size",
+    "dp": "data-parallel-size",
+    "ep": "enable-expert-parallel",
+    "pcp": "prefill-context-parallel-size",
+    "pp": "pipeline-parallel-size",
+    "q": "quantization",
+    "sc": "speculative-config",
+    "tp": "tensor-parallel-size",
+}
+# vLLM accepts any unambiguous prefix of a flag. These are the ones whose meaning we need.
+_ABBREVIATED = (
+    "pipeline-parallel-size",
+    "quantization",
+    "speculative-config",
+    "tensor-parallel-size",
+    "trust-remote-code",
+)
+# Flags that take no value, so that the next word may be the model.
+_SWITCH = re.compile(
+    r"(no|enable|disable|enforce|trust|skip|use)-.*|headless|async-scheduling|language-model-only"
+    r"|calculate-kv-scales|allow-credentials|O.+"
+)
+# Flags that take several values.
+_LIST = re.compile(r"served-model-name|api-key|lora-.*modules|.*-(sizes|domains|patterns|layers)")
+# Flags whose value may look like a model without being the one that is served.
+_PATH = re.compile(r"model|tokenizer|config|dir|path|template")
+
+
+def is_flag(word: str) -> bool:
+    return re.match(r"--?[A-Za-z]", word) is not None
+
+
+def flag_name(word: str) -> str:
+    """The full name, without dashes: `-tp` and `--tensor_parallel_size=2` give the same."""
+    name = re.split(r"[.=]", word, maxsplit=1)[0].lstrip("-").replace("_", "-")
+    meant = [full for full in _ABBREVIATED if len(name) >= 5 and full.startswith(name)]
+    return meant[0] if meant else _SHORT_FORMS.get(name, name)
+
+
+def take_flag(words: Sequence[str], name: str) -> tuple[str | None, list[str]]:
+    """The value of `--name VALUE` or `--name=VALUE`, and the words without it."""
+    for at, word in enumerate(words):
+        if word.startswith(f"--{name}="):
+            return word.partition("=")[2], [*words[:at], *words[at + 1 :]]
+        if word == f"--{name}":
+            if at + 1 == len(words) or is_flag(words[at + 1]):
+                raise UsageError(f"--{name} needs a value")
+            return words[at + 1], [*words[:at], *words[at + 2 :]]
+    return None, list(words)
+
+
+def config_words(path: Path) -> list[str]:
+    """The flags that vLLM reads from a `--config` file."""
+    document = read_yaml(path)
+    if not isinstance(document, dict):
+        raise InputError(f"{path} must map vLLM's flags to their values")
+    words: list[str] = []
+    for key, value in document.items():
+        if value is True:
+            words.append(f"--{key}")
+        elif isinstance(value, dict):
+            try:
+                words += [f"--{key}", json.dumps(value)]
+            except (TypeError, ValueError) as error:
+                raise InputError(f"{path}: the value of {key} is not JSON: {error}") from None
+        elif isinstance(value, list):
+            words += [f"--{key}", *map(str, value)] if value else []
+        elif value is not False:
+            words += [f"--{key}", str(value)]
+    return words
+
+
+def split_model(words: Sequence[str], base: Path | None) -> tuple[str, tuple[str, ...]]:
+    """The model that the words name, and the other words. A pasted `vllm serve` is dropped."""
+    words = words[2:] if list(words[:2]) == ["vllm", "serve"] else words
+    model, rest = take_flag(words, "model")
+    if model is None and (at := _positional(rest)) is not None:
+        model = rest.pop(at)
+    if model is None and (config := take_flag(rest, "config")[0]) is not None:
+        model = take_flag(config_words(Path(base or "", config)), "model")[0]
+    if model is None and (at := _last_resort(rest, Path(base or ""))) is not None:
+        model = rest.pop(at)
+    if not model:
+        raise UsageError("no model is named; give a checkpoint's folder or a Hub id")
+    return model, tuple(rest)
+
+
+def _positional(words: Sequence[str]) -> int | None:
+    """The place of the first word that is surely no flag's value."""
+    owed = 0  # how many values the last flag may still take
+    for at, word in enumerate(words):
+        if is_flag(word):
+            name = flag_name(word)
+            satisfied = "=" in word or _SWITCH.fullmatch(name)
+            owed = 0 if satisfied else len(words) if _LIST.fullmatch(name) else 1
+        elif not owed:
+            return at
+        else:
+            owed -= 1
+    return None
+
+
+def _last_resort(words: Sequence[str], base: Path) -> int | None:
+    """The place of a model that follows a list of values, or a switch that we do not know."""
+    for at in reversed(range(1, len(words))):
+        word, before = words[at], words[at - 1]
+        if is_flag(word) or (is_flag(before) and _PATH.search(flag_name(before))):
+            continue
+        if re.fullmatch(r"[\w.-]+/[\w.-]+", word) or os.path.isfile(base / word / "config.json"):
+            return at
+    return None

@@ -1,0 +1,94 @@
+"""From the value of `--vllm` to an engine."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from vmend.engine import cache, releases
+from vmend.engine.interpreter import Engine, engine_here, engine_of
+from vmend.errors import NoEngineError, UsageError
+
+
+def find_engine(spec: str | None = None) -> Engine:
+    """The vLLM that `spec` names. Nothing is downloaded unless it is a release number."""
+    if spec is None:
+        return _default_engine()
+    spec = os.fspath(spec)
+    if release := releases.parse_release(spec):
+        return cache.cached_engine(release) or _install(release)
+    python = _interpreter(spec)
+    if engine := engine_of(python):
+        return engine
+    raise NoEngineError(f"vLLM is not installed for {python}")
+
+
+def engine_at_hand(release: str) -> Engine | None:
+    """That release, if it can be had without a download."""
+    engine = cache.cached_engine(release) or engine_here() or _engine_on_path()
+    return engine if engine and releases.parse_release(engine.version) == release else None
+
+
+def _install(release: str) -> Engine:
+    from vmend.engine.install import install
+
+    return install(release)
+
+
+def _default_engine() -> Engine:
+    if engine := engine_here() or _engine_on_path():
+        return engine
+    if cached := cache.cached_releases():
+        other = f"a cached release ({', '.join(f'--vllm {release}' for release in cached)})"
+    else:
+        other = f"a release to install once (--vllm {releases.NEWEST}, {releases.SIZE})"
+    raise NoEngineError(
+        f"no vLLM is importable here or on PATH; name a Python that has one (--vllm PATH) "
+        f"or {other}"
+    )
+
+
+def _engine_on_path() -> Engine | None:
+    script = shutil.which("vllm")
+    python = _python_behind(Path(script)) if script else None
+    try:
+        return engine_of(python) if python else None
+    except UsageError:  # a script that outlived its environment
+        return None
+
+
+def _interpreter(spec: str) -> Path:
+    path = Path(os.path.expanduser(spec))
+    if os.sep not in spec and (command := shutil.which(spec)):
+        path = Path(command)
+    if os.path.isdir(path):
+        python = _python_in(path / "bin") or _python_in(path)
+    elif os.path.exists(path):
+        python = _python_behind(path) if path.name == "vllm" else path
+    else:
+        raise UsageError(
+            f"--vllm {spec!r} is neither a Python interpreter that exists "
+            f"nor a release number such as {releases.NEWEST}"
+        )
+    if python is None:
+        raise UsageError(f"--vllm {spec!r}: found no Python interpreter there")
+    return python.absolute()
+
+
+def _python_in(folder: Path) -> Path | None:
+    return next((p for p in (folder / "python", folder / "python3") if os.path.isfile(p)), None)
+
+
+def _python_behind(script: Path) -> Path | None:
+    """The interpreter of a console script: the one that its `#!` line names, else its neighbour."""
+    try:
+        with script.open("rb") as file:
+            first_line = os.fsdecode(file.readline(4096))
+    except OSError:
+        return None
+    named = re.match(r"#!\s*(?:\S*/env\s+)?(\S*python[\d.]*)\s", first_line)
+    if named and (python := shutil.which(named[1])):
+        return Path(python)
+    return _python_in(script.resolve().parent)

@@ -1,0 +1,148 @@
+"""Install an official vLLM release into the cache, with uv."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from vmend import progress
+from vmend.engine import cache, releases
+from vmend.engine.interpreter import Engine
+from vmend.errors import NoEngineError, UsageError
+
+# Importing these compiles the few thousand modules that a rehearsal needs, and no others.
+_IMPORTED_BY_A_REHEARSAL = ("vllm.v1.worker.gpu_worker", "vllm.entrypoints.cli.serve")
+
+
+def install(release: str) -> Engine:
+    with cache.workspace(release) as scratch:
+        # Another process may have done the work while we waited for the lock.
+        if cache.cached_engine(release) is None:
+            environment = scratch / "environment"
+            _create_environment(release, environment)
+            _confirm_release(release, environment)
+            _confirm_space(release, scratch)
+            progress.notice(
+                f"Installing vLLM {release} ({releases.SIZE}), once, into "
+                f"{cache.engines_folder() / release}"
+            )
+            _install_packages(release, environment)
+            _compile_bytecode(environment)
+            cache.evict(release, scratch)
+            environment.rename(cache.engines_folder() / release)
+    if engine := cache.cached_engine(release):
+        return engine
+    raise NoEngineError(f"the wheel of vLLM {release} holds no `vllm` package")
+
+
+def _create_environment(release: str, environment: Path) -> None:
+    minors = releases.pythons(release)
+    # The last Python that a release accepts often lacks wheels of its dependencies.
+    settled = f">=3.{minors[0]},<3.{minors[-1]}"
+    attempts = [["--python", settled, "--no-python-downloads"], ["--python", settled]]
+    if sys.version_info.minor in minors:
+        ours = ["--python", sys.executable]
+        attempts.insert(0 if sys.version_info.minor != minors[-1] else 1, ours)
+    for choice in attempts:
+        run = _uv(["venv", "--relocatable", "--no-project", *choice, environment], environment)
+        if run.returncode == 0:
+            return
+    raise NoEngineError(
+        f"vLLM {release} needs Python 3.{minors[0]} to 3.{minors[-1]}; none is on PATH, "
+        f"and uv could not fetch one: {_cause(run)}"
+    )
+
+
+def _confirm_release(release: str, environment: Path) -> None:
+    with progress.task(f"Looking up vLLM {release}"):
+        run = _uv_install(["--dry-run", "--no-deps", f"vllm=={release}"], environment)
+    if "there is no version of vllm" in " ".join(run.stdout.split()):
+        raise UsageError(f"the package index has no vLLM {release}; try {releases.NEWEST}")
+    if run.returncode:
+        raise NoEngineError(f"cannot get vLLM {release}: {_cause(run)}")
+
+
+def _confirm_space(release: str, folder: Path) -> None:
+    free = shutil.disk_usage(folder).free
+    if free < releases.BYTES_ON_DISK:
+        raise NoEngineError(
+            f"vLLM {release} needs {releases.BYTES_ON_DISK / 1e9:.0f} GB, but {folder.parent} has "
+            f"{free / 1e9:.1f} GB free; VMEND_CACHE_DIR moves the cache"
+        )
+
+
+def _install_packages(release: str, environment: Path) -> None:
+    with progress.task(f"Downloading and installing vLLM {release}"):
+        run = _uv_install(releases.requirements(release), environment)
+    if run.returncode:
+        raise NoEngineError(f"could not install vLLM {release}: {_cause(run)}")
+
+
+def _compile_bytecode(environment: Path) -> None:
+    """Best effort: a module that is missed here is compiled by the first check."""
+    quiet = {"CUDA_VISIBLE_DEVICES": "", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+    imports = f"import {', '.join(_IMPORTED_BY_A_REHEARSAL)}"
+    with progress.task("Compiling vLLM's bytecode"):
+        _run([environment / "bin" / "python", "-I", "-c", imports], environment, quiet)
+
+
+def _uv_install(arguments: Sequence[str], environment: Path) -> subprocess.CompletedProcess[str]:
+    python = environment / "bin" / "python"
+    return _uv(["pip", "install", "-p", python, "--only-binary", "vllm", *arguments], environment)
+
+
+def _uv(arguments: Sequence[str | Path], environment: Path) -> subprocess.CompletedProcess[str]:
+    variables = {"UV_HTTP_TIMEOUT": os.environ.get("UV_HTTP_TIMEOUT", "300")}
+    # uv does not read pip's settings, and a machine behind a mirror often has no others.
+    mirror = os.environ.get("PIP_INDEX_URL")
+    if mirror and not {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} & os.environ.keys():
+        variables["UV_DEFAULT_INDEX"] = mirror
+    return _run([_uv_program(), "--quiet", "--color", "never", *arguments], environment, variables)
+
+
+def _uv_program() -> str:
+    with suppress(ImportError, FileNotFoundError):
+        from uv import find_uv_bin
+
+        return find_uv_bin()
+    if program := shutil.which("uv"):
+        return program
+    raise NoEngineError("installing a vLLM release needs uv; run `pip install uv`")
+
+
+def _run(
+    command: Sequence[str | Path], environment: Path, variables: Mapping[str, str]
+) -> subprocess.CompletedProcess[str]:
+    """Run a command away from the user's project and its settings, and outlive its children."""
+    with subprocess.Popen(
+        command,
+        cwd=environment.parent,
+        env={**os.environ, **variables},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+    ) as child:
+        try:
+            output, _ = child.communicate()
+        except BaseException:
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            child.wait()
+            raise
+    return subprocess.CompletedProcess(command, child.returncode, output)
+
+
+def _cause(run: subprocess.CompletedProcess[str]) -> str:
+    """uv's complaint, which is drawn as a tree, on one line."""
+    text = " ".join(re.sub(r"[\u00d7\u2500-\u25ff]|\berror:", " ", run.stdout).split())
+    return text[:600] or f"uv ended with status {run.returncode}"

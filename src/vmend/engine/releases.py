@@ -1,0 +1,31 @@
+"""What each official vLLM release needs in order to work."""
+
+from __future__ import annotations
+
+import re
+
+NEWEST = "0.35.0"  # the newest that we test against
+SIZE = "about 4 GB to download, 9 GB on disk"
+BYTES_ON_DISK = 9 * 10**9
+
+
+def parse_release(text: str) -> str | None:
+    """The release that the text names, as PyPI spells it: "v0.24" gives "0.24.0"."""
+    match = re.fullmatch(r"v?(\d{1,4}\.\d{1,4})(\.\d{1,4})?((?:rc|\.post|\.)\d{1,4})?", text, re.A)
+    return match and f"{match[1]}{match[2] or '.0'}{match[3] or ''}"
+
+
+def order(release: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", release)))
+
+
+def pythons(release: str) -> range:
+    """The minor versions of Python 3 that the release's wheel accepts."""
+    return range(10 if order(release) < (0, 32) else 11, 15)
+
+
+def requirements(release: str) -> list[str]:
+    # Before 0.31.0 vLLM set no upper bound on transformers, and later ones break its multimodal
+    # processors. They get the bound that 0.31.0 chose for itself.
+    bounds = ["transformers<5.18"] if order(release) < (0, 31) else []
+    return [f"vllm=={release}", *bounds]
