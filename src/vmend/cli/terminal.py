@@ -23,6 +23,7 @@ _SGR = {
 }
 # Control characters (but tab and newline), marks that reorder text, and undecodable bytes.
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_WORD = re.compile(r"(?:`[^`\n]{1,60}`|\[[\d, ]{1,40}\]|\S)+")
 
 
 class Styled(NamedTuple):
@@ -93,6 +94,21 @@ def width() -> int:
     except (OSError, ValueError):
         return 80
     return min(max(columns or 80, 60), 100)
+
+
+def say_wrapped(lead: Sequence[str | Styled], text: str, indent: str | None = None) -> None:
+    """Print prose after `lead`, wrapped. Names, `code` and [shapes] are never broken."""
+    used = sum(len(_text(part)) for part in lead)
+    indent = " " * used if indent is None else indent
+    columns = width()
+    line: list[str] = []
+    for word in _WORD.findall(printable(text)):
+        if line and used + len(word) > columns:
+            say(*lead, " ".join(line))
+            lead, used, line = [indent], len(indent), []
+        line.append(word)
+        used += len(word) + 1
+    say(*lead, " ".join(line))
 
 
 def say_table(rows: Sequence[Sequence[str | Styled]]) -> None:

@@ -86,12 +86,15 @@ def config_words(path: Path) -> list[str]:
     return words
 
 
-def split_model(words: Sequence[str], base: Path | None) -> tuple[str, tuple[str, ...]]:
+def split_model(
+    words: Sequence[str], base: Path | None, *, default: str | None = None
+) -> tuple[str, tuple[str, ...]]:
     """The model that the words name, and the other words. A pasted `vllm serve` is dropped."""
     words = words[2:] if list(words[:2]) == ["vllm", "serve"] else words
     model, rest = take_flag(words, "model")
     if model is None and (at := _positional(rest)) is not None:
         model = rest.pop(at)
+    model = default if model is None else model
     if model is None and (config := take_flag(rest, "config")[0]) is not None:
         model = take_flag(config_words(Path(base or "", config)), "model")[0]
     if model is None and (at := _last_resort(rest, Path(base or ""))) is not None:

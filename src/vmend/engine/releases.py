@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 NEWEST = "0.35.0"  # the newest that we test against
-SIZE = "about 4 GB to download, 9 GB on disk"
-BYTES_ON_DISK = 9 * 10**9
+SIZE = "about 10 GB"
+BYTES_ON_DISK = 10 * 10**9
 
 
 def parse_release(text: str) -> str | None:

@@ -1,0 +1,141 @@
+"""A report, as a person reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from vmend.cli.patterns import fold
+from vmend.cli.terminal import Style, Styled, one_line, plural, say, say_wrapped, shell_line, size
+from vmend.findings import Finding, RankWeights, Remedy, Report, Severity, Verdict
+
+VERDICT_STYLES: dict[Verdict, Style] = {
+    "ok": "green",
+    "crashes": "red",
+    "misloads": "red",
+    "unknown": "yellow",
+}
+_SEVERITY_STYLES: dict[Severity, Style] = {"error": "red", "warning": "yellow", "note": "cyan"}
+_CARD_REASONS = {"local": ", the local card", "default": ", assumed (--gpu picks another)"}
+_FAULTS = {
+    "flag": "the fault is in the flags",
+    "environment": "the fault is in vLLM's environment, not in the checkpoint",
+    "vllm": "the fault is in vLLM, not in the checkpoint",
+}
+_MOST_NAMES = 8
+_ARROW, _BAR, _NOTE = Styled("  --> ", "blue"), Styled("   | ", "blue"), Styled("   = ", "blue")
+
+
+def print_report(report: Report, *, title: str | None = None) -> None:
+    _print_setting(report, title or report.model)
+    say()
+    order = list(_SEVERITY_STYLES)
+    for finding in sorted(report.findings, key=lambda finding: order.index(finding.severity)):
+        print_finding(finding)
+        say()
+    _print_verdict(report)
+
+
+def print_finding(finding: Finding) -> None:
+    label = Styled(f"{finding.severity}[{finding.code}]", _SEVERITY_STYLES[finding.severity])
+    say_wrapped([label, ": "], finding.message, indent="  ")
+    _print_place(finding)
+    if finding.expected:
+        say(_BAR, "vLLM expects  ", one_line(finding.expected))
+    if finding.found:
+        say(_BAR, "found         ", one_line(finding.found))
+    for note in finding.notes:
+        _print_note(note)
+    if finding.severity == "error" and finding.fault in _FAULTS:
+        _print_note(_FAULTS[finding.fault])
+    for remedy in finding.remedies:
+        _print_remedy(remedy)
+
+
+def _print_setting(report: Report, title: str) -> None:
+    say(Styled(one_line(title), "bold"), f" at {report.revision[:12]}" if report.revision else "")
+    if report.vllm:
+        patches = f", patched with {', '.join(report.patches)}" if report.patches else ""
+        say_wrapped(["  vLLM     "], report.vllm + patches)
+    if report.gpu:
+        card = f"{report.gpu_name} ({report.gpu})" if report.gpu_name else report.gpu
+        say_wrapped(["  GPU      "], card + _CARD_REASONS.get(report.gpu_source or "", ""))
+    if report.ranks:
+        say_wrapped(["  weights  "], _weights(report.ranks))
+
+
+def _weights(ranks: Sequence[RankWeights]) -> str:
+    card = f"of the card's {size(ranks[0].card_bytes)}"
+    if len(ranks) == 1:
+        return f"{size(ranks[0].weight_bytes)} {card}"
+    holders: dict[str, list[str]] = {}
+    for rank in ranks:
+        holders.setdefault(size(rank.weight_bytes), []).append(str(rank.rank))
+    shares = [
+        f"{amount} on rank{'s' * (len(numbers) > 1)} {', '.join(numbers)}"
+        for amount, numbers in holders.items()
+    ]
+    return f"{'; '.join(shares)}, {card}"
+
+
+def _print_place(finding: Finding) -> None:
+    names = _names(finding.tensors)
+    if finding.file:
+        where = f"{finding.file} (drafter)" if finding.role == "drafter" else finding.file
+        names.insert(0, where + ":" * bool(names))
+    for number, name in enumerate(names):
+        say("      " if number else _ARROW, one_line(name))
+
+
+def _names(tensors: Sequence[str]) -> list[str]:
+    if len(tensors) <= _MOST_NAMES:
+        return list(tensors)
+    patterns = fold(tensors)
+    lines = [f"{pattern}  ({n:,})" if n > 1 else pattern for pattern, n in patterns[:_MOST_NAMES]]
+    if rest := sum(n for _, n in patterns[_MOST_NAMES:]):
+        lines.append(f"and {rest:,} more (--json lists them all)")
+    return lines
+
+
+def _print_note(note: str) -> None:
+    # The lines after the first are quoted output, such as the end of a log, and keep their shape.
+    first, *quoted = note.splitlines() or [""]
+    say_wrapped([_NOTE], first)
+    for line in quoted:
+        say(_BAR, line)
+
+
+def _print_remedy(remedy: Remedy) -> None:
+    say_wrapped([_NOTE, Styled("help", "cyan"), ": "], remedy.description, indent="     ")
+    if remedy.command:
+        say("       ", Styled(shell_line(remedy.command), "bold"))
+
+
+def _print_verdict(report: Report) -> None:
+    summary = f"{_tally(report)}."
+    if any(len(item) > 40 or "," in item for item in report.not_checked):
+        say("Not checked:")
+        for item in report.not_checked:
+            say_wrapped(["  - "], item)
+    elif report.not_checked:
+        summary += f" Not checked: {', '.join(report.not_checked)}."
+    say_wrapped([Styled(report.verdict, VERDICT_STYLES[report.verdict]), ": "], summary, "  ")
+
+
+def _tally(report: Report) -> str:
+    counts = []
+    if report.errors:
+        counts.append(plural(len(report.errors), "error"))
+        kinds = [{remedy.kind for remedy in error.remedies} for error in report.errors]
+        if fixable := sum("repair" in each for each in kinds):
+            counts.append(f"{fixable} fixable")
+        if patchable := sum("patch" in each and "repair" not in each for each in kinds):
+            counts.append(f"{patchable} cured by a patch")
+    elif report.verdict == "ok":
+        counts.append("vLLM loads every parameter")
+    else:
+        counts.append(
+            "no error in the files" if report.stages["files"] == "passed" else "no verdict"
+        )
+    if warnings := sum(finding.severity == "warning" for finding in report.findings):
+        counts.append(plural(warnings, "warning"))
+    return ", ".join(counts)
