@@ -1,0 +1,169 @@
+"""What a rehearsal is asked and what it saw: the schema that both sides share.
+
+Facts only, and the standard library only, since vLLM's interpreter imports this too.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+SCHEMA = 1
+
+_LAYER_NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
+
+
+def split_at_layer(name: str) -> tuple[str, str, str] | None:
+    """`model.layers.3.mlp.weight` -> (`model.layers.`, `3`, `.mlp.weight`)."""
+    number = _LAYER_NUMBER.search(name)
+    return (name[: number.start()], number[0], name[number.end() :]) if number else None
+
+
+@dataclass
+class Request:
+    model: str
+    args: list[str]
+    cwd: str
+    # Local stand-ins for the Hub ids that the flags name.
+    folders: dict[str, str] = field(default_factory=dict)
+    # Parsed flags to replace, for asking "what if".
+    overrides: dict[str, Any] = field(default_factory=dict)
+    rank: int = 0
+    fold: bool = True
+
+
+@dataclass
+class Slot:
+    """The part of a parameter that a tensor goes into."""
+
+    dtype: str
+    shape: list[int]
+
+
+@dataclass
+class Failure:
+    """An exception, and what was in hand where it was raised."""
+
+    stage: str
+    kind: str
+    text: str
+    ours: bool  # a limit of the rehearsal: a real GPU would not raise this
+    role: str = "target"
+    site: str = ""  # file:line in vLLM
+    frames: list[str] = field(default_factory=list)  # vLLM's, as file:function, innermost last
+    package: str = ""  # the package that raised
+    missing_module: str | None = None
+    tensor: str | None = None
+    parameter: str | None = None
+    slot: Slot | None = None
+    module: str | None = None
+    module_type: str | None = None
+
+
+@dataclass
+class Parameter:
+    name: str
+    dtype: str
+    shape: list[int]
+    size: int  # bytes
+    written: int  # bytes
+    writers: list[str] = field(default_factory=list)
+    casts: dict[str, Slot] = field(default_factory=dict)  # writers of another dtype
+    zeroed: bool = False  # vLLM starts it at zero, as it does padding
+    is_buffer: bool = False
+    shared: bool = False  # replaced by the target's after loading
+
+
+@dataclass
+class Module:
+    """A module that has a quant method."""
+
+    method: str
+    prefix: str = ""  # the name that the quant config was asked about
+    kernel: str = ""
+    experts: int = 0
+    padded: bool = False
+
+
+@dataclass
+class Model:
+    """One network as vLLM built and loaded it: the target or the drafter."""
+
+    role: str
+    architecture: str
+    path: str
+    quantization: str | None = None
+    loaded_to_end: bool = False
+    parameters: list[Parameter] = field(default_factory=list)
+    modules: dict[str, Module] = field(default_factory=dict)
+    fused: dict[str, list[str]] = field(default_factory=dict)  # qkv_proj -> q_proj, ...
+    unused: list[str] = field(default_factory=list)
+    # The share that was read of each tensor that was not read whole.
+    read_partly: dict[str, float] = field(default_factory=dict)
+    # Layer number -> the earlier, identical layer that was rehearsed in its place.
+    twins: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Layout:
+    tensor: int = 1
+    pipeline: int = 1
+    data: int = 1
+    expert: bool = False
+
+    def ranks_that_differ(self) -> list[int]:
+        """Ranks count tensor shards first, then pipeline stages, then data replicas."""
+        # Shards differ only in padding, at the end, unless each holds its own experts.
+        shards, replicas = (
+            range(size) if self.expert else {0, size - 1} for size in (self.tensor, self.data)
+        )
+        return sorted(
+            (replica * self.pipeline + stage) * self.tensor + shard
+            for replica in replicas
+            for stage in range(self.pipeline)
+            for shard in shards
+        )
+
+
+@dataclass
+class Ledger:
+    """One rank's rehearsal."""
+
+    rank: int = 0
+    layout: Layout = field(default_factory=Layout)
+    stage: str = "config"  # the one under way
+    finished: list[str] = field(default_factory=list)  # the stages that ran to their end
+    models: list[Model] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    weight_bytes: int = 0
+    left_out: list[str] = field(default_factory=list)  # what the rehearsal passed over, and why
+    lost: str | None = None  # why the process ended early, if it did
+    log: str = ""
+    schema: int = SCHEMA
+
+    def dumps(self) -> str:
+        return json.dumps(self, default=vars)
+
+    @classmethod
+    def loads(cls, text: str) -> Ledger:
+        data = json.loads(text)
+        if data["schema"] != SCHEMA:
+            raise ValueError(f"ledger schema {data['schema']} is not {SCHEMA}")
+        data["layout"] = Layout(**data["layout"])
+        data["failures"] = [
+            Failure(**{**each, "slot": each["slot"] and Slot(**each["slot"])})
+            for each in data["failures"]
+        ]
+        data["models"] = [_model(each) for each in data["models"]]
+        return cls(**data)
+
+
+def _model(data: dict[str, Any]) -> Model:
+    data["modules"] = {name: Module(**each) for name, each in data["modules"].items()}
+    data["parameters"] = [
+        Parameter(**{**each, "casts": {name: Slot(**s) for name, s in each["casts"].items()}})
+        for each in data["parameters"]
+    ]
+    return Model(**data)

@@ -1,0 +1,69 @@
+"""The user's flags, through the parser and the config of `vllm serve`."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+from typing import Any, NoReturn
+
+from vmend.ledger import Ledger, Request
+from vmend.rehearsal.seams import UnrehearsableError, locate
+
+_CLI_ARGS = tuple(f"vllm.entrypoints.{home}.cli_args" for home in ("openai", "launchers", "common"))
+# These read the same tensors as the default loader does, only faster.
+_FAST_READERS = ("fastsafetensors", "instanttensor", "runai_streamer")
+_DEFAULT_READERS = ("auto", "hf", "safetensors", "mistral")
+
+
+class FlagsRejectedError(Exception):
+    """What vLLM's parser would print before it exits."""
+
+
+@functools.cache
+def serve_parser() -> argparse.ArgumentParser:
+    flexible = locate("FlexibleArgumentParser", "vllm.utils.argparse_utils")
+    flexible.error = _reject
+    parser = flexible(prog="vllm")
+    serve = parser.add_subparsers(dest="subparser").add_parser("serve")
+    locate("make_arg_parser", *_CLI_ARGS)(serve)
+    return parser
+
+
+def _reject(parser: argparse.ArgumentParser, message: str) -> NoReturn:
+    raise FlagsRejectedError(message)
+
+
+def engine_config(request: Request, ledger: Ledger) -> Any:
+    args = serve_parser().parse_args(["serve", request.model, *request.args])
+    locate("validate_parsed_serve_args", *_CLI_ARGS)(args)
+    args.model = request.model
+    vars(args).update(request.overrides)
+    _use_stand_ins(args, request.folders)
+    _read_plainly(args, ledger)
+    args.enforce_eager = True
+    args.disable_custom_all_reduce = True
+    engine_args = locate("AsyncEngineArgs", "vllm.engine.arg_utils").from_cli_args(args)
+    usage = locate("UsageContext", "vllm.usage.usage_lib")
+    return engine_args.create_engine_config(usage_context=usage.OPENAI_API_SERVER)
+
+
+def _use_stand_ins(args: argparse.Namespace, folders: dict[str, str]) -> None:
+    for name, value in vars(args).items():
+        if isinstance(value, str) and name in ("tokenizer", "hf_config_path", "spec_model"):
+            setattr(args, name, folders.get(value, value))
+    speculative = args.speculative_config
+    if isinstance(speculative, dict) and isinstance(drafter := speculative.get("model"), str):
+        speculative["model"] = folders.get(drafter, drafter)
+
+
+def _read_plainly(args: argparse.Namespace, ledger: Ledger) -> None:
+    """Only the default loader's lazy reader goes through `safe_open`, where we stand."""
+    if args.load_format in _FAST_READERS:
+        ledger.left_out.append(f"the {args.load_format} reader")
+        args.load_format, args.model_loader_extra_config = "safetensors", {}
+    if args.load_format not in _DEFAULT_READERS:
+        raise UnrehearsableError(f"--load-format {args.load_format} cannot be rehearsed")
+    args.safetensors_load_strategy = "lazy"
+    args.use_tqdm_on_load = False
+    if isinstance(args.model_loader_extra_config, dict):
+        args.model_loader_extra_config.pop("enable_multithread_load", None)

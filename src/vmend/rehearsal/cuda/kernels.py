@@ -1,0 +1,63 @@
+"""Kernel libraries that compile on first use: they look present, and launch nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from vmend.cards import Card
+from vmend.rehearsal.cuda.queries import MULTIPROCESSORS, Pretend, shared_memory
+from vmend.rehearsal.seams import after_import, answer, returning
+
+
+def install(card: Card) -> None:
+    _triton(card)
+    after_import("flashinfer.jit.core", _flashinfer)
+    after_import("humming.utils.device", lambda device: _humming(device, card))
+
+
+def _triton(card: Card) -> None:
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    limits = {"max_shared_mem": shared_memory(card), "multiprocessor_count": MULTIPROCESSORS}
+    triton.backends.backends["nvidia"].driver.is_active = staticmethod(returning(True))
+    triton.runtime.driver.set_active(
+        Pretend(
+            get_current_target=returning(GPUTarget("cuda", card.sm, 32)),
+            get_current_device=returning(0),
+            get_active_torch_device=returning(torch.device("cuda", 0)),
+            get_benchmarker=returning(None),
+            utils=Pretend(get_device_properties=returning(limits)),
+        )
+    )
+    answer(triton.runtime.jit.JITFunction, run=None)
+    answer(triton.runtime.autotuner.Autotuner, run=None)
+
+
+class _NoKernels:
+    """FlashInfer's kernels write into their arguments, so doing nothing keeps every shape."""
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        return returning(None)
+
+
+def _flashinfer(core: Any) -> None:
+    for spec in (core.JitSpec, *core.JitSpec.__subclasses__()):
+        answer(spec, build_and_load=_NoKernels())
+
+
+def _humming(device: Any, card: Card) -> None:
+    info = Pretend(
+        index=0,
+        name=card.name,
+        is_ppu=False,
+        sm_count=MULTIPROCESSORS,
+        sm_major=card.sm // 10,
+        sm_minor=card.sm % 10,
+        sm_version=card.sm,
+        max_smem_size=shared_memory(card),
+    )
+    answer(device, _get_device_info_extension=Pretend(_DeviceInfo=returning(info)))

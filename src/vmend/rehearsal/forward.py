@@ -1,0 +1,28 @@
+"""The forward pass that vLLM runs to size its memory, for target and drafter."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from vmend.ledger import Ledger
+from vmend.rehearsal import blame
+from vmend.rehearsal.hollow.devices import CudaOnCpu
+from vmend.rehearsal.seams import member
+
+
+def run_forward(runner: Any, ledger: Ledger) -> None:
+    CudaOnCpu.disguise = True
+    if not runner.is_pooling_model:
+        # Sampling depends on values, and involves no weights.
+        runner._dummy_sampler_run = lambda hidden, *a, **kw: runner.model.compute_logits(hidden)
+    profile_run = member(runner, "profile_run")
+    multimodal = runner.model_config.multimodal_config
+    try:
+        profile_run()
+    except Exception as error:
+        if multimodal is None or multimodal.skip_mm_profiling or not blame.is_ours(error):
+            raise
+        # A limit of ours in the encoder need not hide a fault in the language model.
+        multimodal.skip_mm_profiling = True
+        profile_run()
+        ledger.left_out.append("the multimodal encoder's forward pass")

@@ -1,0 +1,105 @@
+"""Making hollow tensors, and what is remembered about a tensor's storage."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+SMALL = 1 << 14  # elements; up to here a tensor is real
+_UNRESERVED = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)
+
+
+class Note:
+    """Kept on the storage, so that every view of it shares one."""
+
+    __slots__ = ("casts", "hollow", "origins", "regions", "stored", "value", "writers", "zeroed")
+
+    def __init__(self) -> None:
+        self.hollow = False
+        self.value = 0.0
+        self.zeroed = False
+        self.stored = False  # straight from a file
+        self.origins: tuple[str, ...] = ()  # the checkpoint tensors that it was computed from
+        self.regions: dict[Any, int] = {}  # the parts written, and their bytes
+        self.writers: dict[str, None] = {}
+        self.casts: dict[str, Sequence[int]] = {}
+
+
+_BLANK = Note()
+
+
+def peek(tensor: torch.Tensor) -> Note:
+    """The tensor's note, for reading only."""
+    return getattr(tensor.untyped_storage(), "_vmend", _BLANK)
+
+
+def note(tensor: torch.Tensor) -> Note:
+    storage = tensor.untyped_storage()
+    if not hasattr(storage, "_vmend"):
+        storage._vmend = Note()
+    return storage._vmend
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """For our own bookkeeping, which our modes would only slow down."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+def is_large(tensor: torch.Tensor) -> bool:
+    return tensor.numel() > SMALL or peek(tensor).hollow
+
+
+def allocate(
+    shape: Sequence[int], dtype: torch.dtype, value: float, stride: Sequence[int] | None = None
+) -> torch.Tensor:
+    """A tensor full of `value`: real if it is small, else hollow."""
+    count = math.prod(shape)
+    if count <= SMALL:
+        return filled(shape, dtype, value, stride)
+    if stride is not None:
+        count = 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
+    pages = mmap.mmap(-1, count * dtype.itemsize, flags=_UNRESERVED)
+    tensor = torch.frombuffer(pages, dtype=dtype)
+    remembered = note(tensor)
+    remembered.hollow, remembered.value = True, value
+    return tensor.resize_(shape) if stride is None else tensor.as_strided_(shape, stride)
+
+
+def filled(
+    shape: Sequence[int], dtype: torch.dtype, value: float, stride: Sequence[int] | None = None
+) -> torch.Tensor:
+    if stride is None:
+        tensor = torch.empty(shape, dtype=dtype, device="cpu")
+    else:
+        tensor = torch.empty_strided(shape, stride, dtype=dtype, device="cpu")
+    tensor.untyped_storage().fill_(0)
+    if value and not _is_packed(dtype):
+        # A copy converts any value, where `fill_` refuses one that overflows.
+        tensor.copy_(torch.scalar_tensor(value, dtype=torch.float64, device="cpu"))
+    return tensor
+
+
+def value_of(tensor: torch.Tensor) -> float:
+    """The value that stands for the whole tensor."""
+    remembered = peek(tensor)
+    if remembered.hollow:
+        return remembered.value
+    if tensor.is_meta or not tensor.numel() or _is_packed(tensor.dtype) or tensor.is_complex():
+        return 1.0
+    return float(tensor.as_strided((), ()).item())
+
+
+def spans_storage(tensor: torch.Tensor) -> bool:
+    return tensor.nbytes == tensor.untyped_storage().nbytes()
+
+
+def _is_packed(dtype: torch.dtype) -> bool:
+    """Two values in a byte: torch stores these, but cannot compute with them."""
+    return dtype is getattr(torch, "float4_e2m1fn_x2", None)

@@ -1,0 +1,60 @@
+"""Import vLLM once, then answer each line of stdin with the ledgers of a rehearsal."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import traceback
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+from vmend.cards import Card
+from vmend.ledger import Request
+from vmend.rehearsal.preparing import import_ahead, prepare
+from vmend.rehearsal.seams import UnrehearsableError
+
+
+def serve(settings_json: str) -> None:
+    settings = json.loads(settings_json)
+    # vLLM prints, and remote code may prompt: neither may touch our two pipes.
+    requests, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    try:
+        prepare(Card(**settings["card"]), settings["scratch"])
+        _say(answers, {"ready": True})
+        _answer_requests(requests, answers, settings)
+    except (EOFError, BrokenPipeError):
+        pass
+    except Exception as error:
+        traceback.print_exc()
+        known = isinstance(error, UnrehearsableError)
+        why = str(error) if known else f"importing vLLM raised {type(error).__name__}: {error}"
+        _say(answers, {"problem": why})
+        os._exit(1)
+    shutil.rmtree(settings["scratch"], ignore_errors=True)  # vmend was killed, and could not
+    os._exit(0)
+
+
+def _answer_requests(requests: IO[str], answers: IO[str], settings: dict[str, Any]) -> None:
+    from vmend.rehearsal.children import Limits, run_all
+
+    context = Path(settings["scratch"]), Limits(**settings["limits"]), requests.fileno()
+    modules: list[str] = []
+    for line in iter(requests.readline, ""):
+        request = Request(**json.loads(line))
+        import_ahead(modules)
+        ledgers, modules = run_all([request], *context)
+        # Only vLLM's config knows the layout, so the first rank goes first.
+        others = ledgers[0].layout.ranks_that_differ()[1:]
+        if others and ledgers[0].models:
+            import_ahead(modules if len(others) > 1 else [])
+            ledgers += run_all([replace(request, rank=rank) for rank in others], *context)[0]
+        _say(answers, {"ledgers": [ledger.dumps() for ledger in ledgers]})
+
+
+def _say(answers: IO[str], message: dict[str, Any]) -> None:
+    answers.write(f"\0{json.dumps(message)}\n")  # NUL marks it off from start-up noise
+    answers.flush()
