@@ -1,0 +1,67 @@
+"""Measure the project's ratios and print them as a Markdown table. Exits with 1 on a miss."""
+
+import argparse
+import os
+import platform
+import sys
+import tempfile
+import traceback
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.ratios import Ratio
+
+
+def topics() -> list[str]:
+    """The modules of this package that have a `measure`."""
+    modules = sorted(Path(__file__).parent.glob("[!_]*.py"))
+    return [path.stem for path in modules if "\ndef measure(" in path.read_text(encoding="utf-8")]
+
+
+def row(ratio: Ratio) -> str:
+    bound = "at least" if ratio.at_least else "at most"
+    target = "none" if ratio.target is None else f"{bound} {ratio.target:g}"
+    cells = (
+        ratio.name,
+        _figure(ratio.value),
+        target if ratio.met else f"{target}: **missed**",
+        f"{_figure(ratio.measured)} {ratio.unit}",
+        f"{_figure(ratio.baseline)} {ratio.unit}, {ratio.baseline_name}",
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _measure(topic: str) -> bool:
+    """Print the topic's rows, and return whether it met every target."""
+    met = True
+    try:
+        with tempfile.TemporaryDirectory(prefix=f"vmend-{topic}-") as scratch:
+            for ratio in import_module(f"benchmarks.{topic}").measure(Path(scratch)):
+                print(row(ratio), flush=True)
+                met &= ratio.met
+    except Exception:  # the other topics are still worth their minutes
+        traceback.print_exc()
+        print(f"| {topic} | **failed** | | | |", flush=True)
+        return False
+    return met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("topic", nargs="*", help=f"{', '.join(topics())} (default: all)")
+    chosen = parser.parse_args().topic or topics()
+    if unknown := set(chosen) - set(topics()):
+        parser.error(f"no such topic: {', '.join(sorted(unknown))}")
+    os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", VLLM_HOST_IP="127.0.0.1")
+    print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores\n")
+    print("| Work | Ratio | Target | Measured | Baseline |\n|---|--:|---|--:|---|", flush=True)
+    met = [_measure(topic) for topic in chosen]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,117 @@
+"""`vmend check`: what vLLM will do with a checkpoint, and why."""
+
+from __future__ import annotations
+
+import argparse
+from collections import Counter
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+from vmend.cards import choose_card
+from vmend.cli import options, render
+from vmend.cli.terminal import emit, plural, say
+from vmend.deployment import Deployment
+from vmend.deployment.entries import Entry, read_batch
+from vmend.deployment.words import is_flag
+from vmend.errors import UsageError
+from vmend.verbs.fleet import Outcome, check_entries
+
+
+def main(argv: list[str]) -> int:
+    chosen, words = options.split_vllm_flags(_parser(), argv)
+    entries = _entries(chosen, words)
+    settings = list(product(chosen.vllm or [None], chosen.gpu or [None]))
+    for gpu in chosen.gpu or ():
+        choose_card(gpu)  # a typo in the last one should not wait for the first one's checks
+    outcomes: list[Outcome] = []
+    for vllm, gpu in settings:
+        with closing(_check(entries, vllm, gpu, chosen)) as stream:
+            for outcome in stream:
+                if chosen.json:
+                    emit(outcome.to_dict())
+                elif len(settings) == 1:
+                    _print(outcome, first=not outcomes)
+                outcomes.append(outcome)
+    if not chosen.json and len(outcomes) != 1:
+        _print_summary(outcomes, entries, chosen)
+    statuses = {outcome.exit_status(strict=chosen.strict) for outcome in outcomes}
+    return 1 if 1 in statuses else max(statuses, default=0)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = options.new_parser(
+        "vmend check",
+        "Say what vLLM will do with a checkpoint, and why, without a GPU. MODEL is a folder or a "
+        "Hub id. Every flag that is not listed here, and everything after `--`, goes to vLLM's own "
+        "`serve` parser, so you can paste your command.",
+        usage="vmend check MODEL [options] [vLLM flags]\n"
+        "       vmend check (--batch FILE | --compose FILE) [options] [vLLM flags]",
+    )
+    options.add_vllm(parser, repeat=True)
+    options.add_gpu(parser, repeat=True)
+    options.add_patch(parser)
+    add = parser.add_argument
+    add("--static", action="store_true", help="check the files only; needs no vLLM")
+    add("--deep", action="store_true", help="read every scale tensor, not only the scalar ones")
+    add("--strict", action="store_true", help="exit with 3 if anything could not be checked")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--batch", metavar="FILE", help='check a JSON list of {"model": ..., "args": [...]}')
+    add("--compose", metavar="FILE", help="check each vLLM service of a compose file")
+    options.add_json(parser)
+    return parser
+
+
+def _entries(chosen: argparse.Namespace, words: list[str]) -> list[Entry]:
+    if chosen.batch is None and chosen.compose is None:
+        return [Entry(Deployment.from_command(words))]
+    if words and not is_flag(words[0]):
+        raise UsageError(f"--batch and --compose name their own models, so not {words[0]!r} too")
+    if chosen.batch is not None:
+        entries = read_batch(Path(chosen.batch))
+    else:
+        from vmend.deployment.compose import read_compose
+
+        entries = read_compose(Path(chosen.compose))
+    return [
+        replace(entry, deployment=replace(entry.deployment, args=(*entry.deployment.args, *words)))
+        for entry in entries
+    ]
+
+
+def _check(
+    entries: Sequence[Entry], vllm: str | None, gpu: str | None, chosen: argparse.Namespace
+) -> Generator[Outcome, None, None]:
+    return check_entries(
+        entries,
+        vllm=vllm,
+        gpu=gpu,
+        static=chosen.static,
+        deep=chosen.deep,
+        patches=chosen.patch,
+        keep_going=chosen.batch is not None or chosen.compose is not None,
+    )
+
+
+def _print(outcome: Outcome, *, first: bool) -> None:
+    if not first:
+        say()
+    service, model = outcome.entry.service, outcome.report.model
+    title = f"service {service}: {model}".rstrip(": ") if service else model or "(no model)"
+    render.print_report(outcome.report, title=title)
+
+
+def _print_summary(
+    outcomes: Sequence[Outcome], entries: Sequence[Entry], chosen: argparse.Namespace
+) -> None:
+    if len(outcomes) > len(entries):
+        from vmend.cli.matrix import print_matrix
+
+        print_matrix(outcomes, entries, chosen.vllm or [None], chosen.gpu or [None])
+        return
+    verdicts = Counter(outcome.report.verdict for outcome in outcomes)
+    counts = ", ".join(f"{verdicts[v]} {v}" for v in render.VERDICT_STYLES if verdicts[v])
+    say()
+    say(f"Checked {plural(len(outcomes), 'deployment')}", f": {counts}." if counts else ".")

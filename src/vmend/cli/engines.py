@@ -1,0 +1,76 @@
+"""`vmend engines`: list or remove the cached vLLM releases."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from vmend import progress
+from vmend.cli import options
+from vmend.cli.terminal import emit, say, say_table, say_wrapped, size
+from vmend.engine import cache, releases
+from vmend.errors import UsageError
+
+
+def main(argv: list[str]) -> int:
+    parser = options.new_parser(
+        "vmend engines",
+        "List or remove the vLLM releases that `--vllm RELEASE` has installed.",
+        usage="vmend engines [--json] [remove RELEASE...]",
+    )
+    parser.add_argument("action", nargs="?", choices=["list", "remove"], help="default: list")
+    parser.add_argument("releases", nargs="*", metavar="RELEASE", help="as in 0.24.0")
+    options.add_json(parser)
+    chosen = parser.parse_intermixed_args(argv)
+    if (chosen.action == "remove") != bool(chosen.releases):
+        parser.error("`remove` takes one or more releases, and `list` takes none")
+    if chosen.action == "remove":
+        _remove(chosen.releases, as_json=chosen.json)
+    else:
+        _list(as_json=chosen.json)
+    return 0
+
+
+def _list(*, as_json: bool) -> None:
+    with progress.task("Measuring the cache"):
+        documents = [_describe(release) for release in cache.cached_releases()]
+    if as_json:
+        for document in documents:
+            emit(document)
+    elif documents:
+        rows = [
+            [each["release"], size(each["bytes"]), each["python"] or "its Python is gone"]
+            for each in documents
+        ]
+        say_table([["release", "size", "interpreter"], *rows])
+    else:
+        say(f"No vLLM release is cached in {cache.engines_folder()}.")
+        say(f"`--vllm {releases.NEWEST}` installs one ({releases.SIZE}).")
+
+
+def _describe(release: str) -> dict[str, Any]:
+    engine = cache.cached_engine(release)
+    return {
+        "schema": 1,
+        "release": release,
+        "path": str(cache.engines_folder() / release),
+        "python": str(engine.python) if engine else None,
+        "bytes": cache.disk_usage(release),
+    }
+
+
+def _remove(names: list[str], *, as_json: bool) -> None:
+    for release in dict.fromkeys([_release(name) for name in names]):
+        with progress.task(f"Removing vLLM {release}"):
+            cache.remove(release)
+        if as_json:
+            emit({"schema": 1, "release": release, "removed": True})
+        else:
+            say(f"Removed vLLM {release}.")
+    if not as_json:
+        say_wrapped([], "uv keeps the wheels in a cache of its own; `uv cache clean` frees that.")
+
+
+def _release(name: str) -> str:
+    if release := releases.parse_release(name):
+        return release
+    raise UsageError(f"{name!r} is not a release number such as {releases.NEWEST}")

@@ -1,0 +1,122 @@
+"""The table for repeated `--vllm` and `--gpu`: which release do I need, and what will break?"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from vmend.cli.render import VERDICT_STYLES
+from vmend.cli.terminal import Styled, one_line, say, say_table, say_wrapped
+from vmend.deployment.entries import Entry
+from vmend.findings import Report
+from vmend.verbs.fleet import Outcome
+
+
+class _Row(NamedTuple):
+    """One deployment on one card, with its report on each release."""
+
+    name: str
+    gpu: str
+    reports: list[Report]
+
+
+def print_matrix(
+    outcomes: Sequence[Outcome],
+    entries: Sequence[Entry],
+    vllms: Sequence[str | None],
+    gpus: Sequence[str | None],
+) -> None:
+    """`outcomes` are in the order of checking: by release, then by card, then by entry."""
+    step = len(gpus) * len(entries)
+    rows = []
+    for place, name in enumerate(_names(entries)):
+        for card, gpu in enumerate(gpus):
+            reports = [outcome.report for outcome in outcomes[card * len(entries) + place :: step]]
+            rows.append(_Row(name, gpu or reports[0].gpu or "", reports))
+    releases = _releases(rows, vllms)
+    if len(entries) == 1:
+        say(Styled(one_line(rows[0].name), "bold"))
+        say_table(_one_deployment(rows, releases))
+    else:
+        say_table(_fleet(rows, releases))
+    say()
+    for line in _answers(rows, releases):
+        say_wrapped([], line, indent="  ")
+
+
+def _names(entries: Sequence[Entry]) -> list[str]:
+    names = [entry.service or entry.deployment.model or "(no model)" for entry in entries]
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} #{n}" for n, name in enumerate(names, 1)]
+
+
+def _releases(rows: Sequence[_Row], vllms: Sequence[str | None]) -> list[str]:
+    """A heading for each `--vllm`: its version, unless that would not tell them apart."""
+    versions = [{row.reports[at].vllm for row in rows} for at in range(len(vllms))]
+    return [
+        (next(iter(found)) if len(found) == 1 and versions.count(found) == 1 else None)
+        or spec
+        or "default"
+        for found, spec in zip(versions, vllms, strict=True)
+    ]
+
+
+def _one_deployment(rows: Sequence[_Row], releases: Sequence[str]) -> list[list[str | Styled]]:
+    table: list[list[str | Styled]] = [["vLLM", *(row.gpu for row in rows), "why"]]
+    for at, release in enumerate(releases):
+        reports = [row.reports[at] for row in rows]
+        table.append([release, *map(_verdict, reports), _why(reports)])
+    return table
+
+
+def _fleet(rows: Sequence[_Row], releases: Sequence[str]) -> list[list[str | Styled]]:
+    table: list[list[str | Styled]] = [["model", "GPU", *releases]]
+    for row in rows:
+        table.append([row.name, row.gpu, *map(_verdict, row.reports)])
+    return table
+
+
+def _verdict(report: Report) -> Styled:
+    return Styled(report.verdict, VERDICT_STYLES[report.verdict])
+
+
+def _why(reports: Sequence[Report]) -> str:
+    failing = (report for report in reports if report.verdict != "ok")
+    codes = (finding.code for report in failing for finding in report.errors or report.findings)
+    return ", ".join(dict.fromkeys(codes)) or "-"
+
+
+def _answers(rows: Sequence[_Row], releases: Sequence[str]) -> list[str]:
+    """The first release is taken as the one in use, and each other as an upgrade from it."""
+    if all(report.verdict == "ok" for row in rows for report in row.reports):
+        return ["Everything is ok."]
+    lines = []
+    for at, release in enumerate(releases[1:], 1):
+        for change in ("breaks", "cures", "leaves unknown"):
+            changed = [row for row in rows if _change(row.reports[0], row.reports[at]) == change]
+            if changed and len({row.name for row in rows}) > 1:
+                names = "; ".join(_describe(row, at) for row in changed)
+                lines.append(f"Going from {releases[0]} to {release} {change}: {names}.")
+    if len(releases) > 1:
+        good = [r for at, r in enumerate(releases) if all(_ok(row.reports[at]) for row in rows)]
+        lines.append(
+            f"Ok throughout on {', '.join(good)}." if good else "No release is ok throughout."
+        )
+    return [*lines, "For the findings, give one --vllm and one --gpu, or --json."]
+
+
+def _ok(report: Report) -> bool:
+    return report.verdict == "ok"
+
+
+def _change(before: Report, after: Report) -> str | None:
+    if after.errors and not before.errors:
+        return "breaks"
+    if before.errors and _ok(after):
+        return "cures"
+    return "leaves unknown" if _ok(before) and not _ok(after) else None
+
+
+def _describe(row: _Row, at: int) -> str:
+    return f"{row.name} on {row.gpu} ({_why([row.reports[0], row.reports[at]])})"
