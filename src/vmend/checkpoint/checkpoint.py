@@ -1,0 +1,148 @@
+"""A checkpoint as vLLM would see it: configs, index and headers, but no weights."""
+
+from __future__ import annotations
+
+import gc
+import os
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from vmend.checkpoint import index as indexes
+from vmend.checkpoint.documents import CONFIG, Json, parse_document
+from vmend.checkpoint.formats import CONFIG_FILES, Quantization, read_quantization
+from vmend.checkpoint.header import Problem, Shard, Tensor, parse_shard, read_header
+from vmend.checkpoint.heads import Head, find_head
+from vmend.checkpoint.limits import MAX_JSON_BYTES, MAX_TENSORS
+from vmend.checkpoint.modules import Layer, group_layers, group_modules, stored_precision
+from vmend.checkpoint.source import Source, read_range
+from vmend.errors import InputError
+
+
+class Checkpoint:
+    def __init__(self, name: str, source: Source, *, load_format: str = "auto") -> None:
+        self.name = name
+        self.source = source
+        self.folder = source.folder
+        self.revision = source.revision
+        self.top_files = source.top_files()
+        self.encoding_flaws: dict[str, str] = {}  # JSON files that we can read and vLLM cannot
+        self.documents = {
+            file: self.read_json(file) for file in CONFIG_FILES if file in self.top_files
+        }
+        self.config = self.documents.get(CONFIG, {})
+        self.candidates, index_file = indexes.candidates(self.top_files, load_format)
+        self.index = self._read_index(index_file)
+        with paused_gc():
+            self.shards = self._read_shards()
+
+    @cached_property
+    def files(self) -> list[str]:
+        """Every file, by its name relative to the checkpoint's folder."""
+        return self.source.all_files()
+
+    @cached_property
+    def loaded_shards(self) -> list[Shard]:
+        """The shards that vLLM reads, in its order."""
+        if self.index is None:
+            return [self.shards[name] for name in self.candidates]
+        listed = set(map(posixpath.normpath, self.index.files))
+        return [shard for name, shard in self.shards.items() if name in listed]
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        """What vLLM reads: every tensor of those shards, listed or not. The last copy wins."""
+        tensors: dict[str, Tensor] = {}
+        for shard in self.loaded_shards:
+            tensors.update(shard.tensors)
+        return tensors
+
+    @cached_property
+    def modules(self) -> dict[str, dict[str, Tensor]]:
+        """The same tensors by module, as in modules["lm_head"]["weight"]."""
+        return group_modules(self.tensors.values())
+
+    @cached_property
+    def stored(self) -> dict[str, bool]:
+        """Every module with a matrix, and whether that is stored quantized."""
+        return stored_precision(self.modules)
+
+    @cached_property
+    def layers(self) -> dict[Layer, list[str]]:
+        """Those modules by the layer that vLLM loads them into."""
+        return group_layers(self.stored, self.stored)
+
+    @cached_property
+    def quantization(self) -> Quantization | None:
+        return read_quantization(self.documents, self.stored)
+
+    @cached_property
+    def head(self) -> Head | None:
+        return find_head(self.config, self.modules)
+
+    def read_file(self, name: str) -> bytes:
+        return self.source.read_file(name)
+
+    def read_json(self, name: str) -> Json:
+        label = self.path_of(name)
+        if (self.source.size(name) or 0) > MAX_JSON_BYTES:
+            raise InputError(f"{label} is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
+        content, flaw = parse_document(self.read_file(name), label)
+        if flaw:
+            self.encoding_flaws[name] = flaw
+        return content
+
+    def stream(self, tensor: Tensor) -> Iterator[bytes]:
+        return self.source.stream(tensor.file, tensor.start, tensor.end)
+
+    def local_folder(self, scratch: Path) -> Path:
+        """A folder that vLLM can be pointed at: the checkpoint's own, or a hollow copy."""
+        if self.folder is not None:
+            return self.folder
+        from vmend.checkpoint.hollow import write_hollow_copy
+
+        return write_hollow_copy(self, scratch)
+
+    def path_of(self, file: str) -> str:
+        """A file's name for messages."""
+        return self.name if self.name.endswith("/" + file) else os.path.join(self.name, file)
+
+    def _read_index(self, file: str) -> indexes.Index | None:
+        if file not in self.top_files:
+            return None
+        return indexes.parse_index(file, self.read_json(file), self.path_of(file))
+
+    def _read_shards(self) -> dict[str, Shard]:
+        names = indexes.safetensors_files(self.top_files)
+        listed = set(map(posixpath.normpath, self.index.files)) if self.index else set()
+        if any("/" in name for name in listed):
+            names += sorted(name for name in listed.intersection(self.files) if "/" in name)
+        # Tensors are counted before any header is parsed, so that a refusal comes quickly.
+        headers, count = [], 0
+        for size, header in self.source.map(self.read_header, names):
+            headers.append((size, header))
+            count += header.count(b'"data_offsets"') if isinstance(header, bytes) else 0
+            if count > MAX_TENSORS:
+                raise InputError(f"{self.name} has more than the limit of {MAX_TENSORS:,} tensors")
+        return {name: parse_shard(name, *read) for name, read in zip(names, headers, strict=True)}
+
+    def read_header(self, name: str) -> tuple[int, bytes | Problem]:
+        """A safetensors file's size, and its header as stored."""
+        size = self.source.size(name)
+        if size is None:
+            return 0, Problem("shard-missing", "it is a link to a file that does not exist")
+        return size, read_header(lambda *span: read_range(self.source, name, *span), size)
+
+
+@contextmanager
+def paused_gc() -> Iterator[None]:
+    """Hundreds of thousands of tensors make no cycles, yet would set off many full collections."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,86 @@
+"""Intel AutoRound: `extra_config`, where 16 bits exclude a layer, and an allow list."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from vmend.checkpoint.documents import Json, section, strings
+from vmend.checkpoint.formats.base import Edit, Entries, Quantization, agreed
+from vmend.checkpoint.modules import Layer
+
+_REGEX_SIGNS = frozenset("*+?^$()[]{}|\\")
+
+
+class AutoRound(Quantization):
+    name = "auto-round"
+    understood = True
+    exclusion_key = "extra_config"
+    matching = "as an exact name or a regex, when its settings say 16 bits"
+
+    @property
+    def exclusions(self) -> list[str]:
+        return [name for name, settings in self._extra.items() if _is_16_bit(settings)]
+
+    def may_skip(self, layer: Layer) -> bool:
+        # Later releases also match the end of a name. For experts, the releases differ.
+        names = ["." + name for name in (layer.prefix, *layer.unfused)]
+        by_suffix = any(name.endswith("." + key) for key in self._entries.all for name in names)
+        one_expert = layer.is_experts and layer.prefix in self._entries.about_experts
+        return by_suffix or one_expert or super().may_skip(layer)
+
+    def scales(self, layer: Layer) -> tuple[str, ...]:
+        return ("scales",) if self.block.get("data_type", "int") == "int" else ()
+
+    def label(self, layer: Layer) -> str:
+        return "AutoRound"
+
+    def flaws(self) -> Iterator[str]:
+        for key in ("bits", "group_size"):
+            if key not in self.block:
+                yield f"it has no `{key}`"
+
+    @property
+    def _extra(self) -> Json:
+        return section(self.block, "extra_config")
+
+    @cached_property
+    def _quantized_anyway(self) -> Entries:
+        return Entries(
+            name
+            for name, settings in self._extra.items()
+            if "bits" in section(settings) and not _is_16_bit(settings)
+        )
+
+    def _matches(self, layer: Layer, entries: Entries) -> bool | None:
+        def named(name: str) -> bool:
+            patterns = (entry for entry in entries.all if not _REGEX_SIGNS.isdisjoint(entry))
+            return name in entries.exact or any(
+                self.regexes.match(pattern, name, anywhere=True) for pattern in patterns
+            )
+
+        if layer.prefix in entries.exact:
+            return True
+        by_shards = agreed(map(named, layer.unfused))
+        return named(layer.prefix) if by_shards is False else by_shards
+
+    def _leaves_out(self, layer: Layer) -> bool | None:
+        if self._matches(layer, self._quantized_anyway):
+            return False
+        blocks = self.block.get("block_name_to_quantize") or self.block.get("to_quant_block_names")
+        blocks = blocks.split(",") if isinstance(blocks, str) else strings(blocks)
+        return not layer.prefix.startswith(tuple(blocks)) if blocks else layer.is_lm_head
+
+    def _write(self, documents: dict[str, Json], edit: Edit) -> None:
+        extra = {name: value for name, value in self._extra.items() if name not in edit.removed}
+        extra |= {name: {"bits": 16, "data_type": "float"} for name in edit.added}
+        for layer in filter(self._leaves_out, edit.included):
+            extra |= {name: {"bits": self.block.get("bits")} for name in layer.unfused}
+        if extra != self._extra:
+            self.place.block(documents)["extra_config"] = extra
+
+
+def _is_16_bit(settings: Any) -> bool:
+    bits = section(settings).get("bits")
+    return isinstance(bits, int) and bits >= 16

@@ -1,0 +1,50 @@
+"""AWQ: substrings. With no list at all, vLLM goes by the stored dtypes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from vmend.checkpoint.documents import Json
+from vmend.checkpoint.formats.base import Edit, Entries, Quantization, agreed
+from vmend.checkpoint.modules import Layer
+
+
+class Awq(Quantization):
+    name = "awq"
+    understood = True
+    exclusion_key = "modules_to_not_convert"
+    matching = "as a substring"
+
+    def scales(self, layer: Layer) -> tuple[str, ...]:
+        return ("scales", "qzeros") if self.block.get("zero_point") else ("scales",)
+
+    def label(self, layer: Layer) -> str:
+        return "AWQ"
+
+    def flaws(self) -> Iterator[str]:
+        yield from super().flaws()
+        for keys in (("bits", "w_bit"), ("group_size", "q_group_size"), ("zero_point",)):
+            if not any(key in self.block for key in keys):
+                yield f"it has no `{keys[0]}`"
+
+    @cached_property
+    def _entries(self) -> Entries:
+        # The first entry that an edit adds ends vLLM's look at the dtypes, so the edit starts
+        # from what that look finds. Single experts never match the layer that holds them.
+        found = (name for name, quantized in self.stored.items() if not quantized)
+        return Entries(self.exclusions or (name for name in found if ".experts." not in name))
+
+    def _matches(self, layer: Layer, entries: Entries) -> bool | None:
+        def named(name: str) -> bool:
+            return any(entry in name for entry in entries.all)
+
+        return named(layer.prefix) or agreed(map(named, layer.unfused))
+
+    def _leaves_out(self, layer: Layer) -> bool | None:
+        return layer.is_lm_head and not self.block.get("lm_head")
+
+    def _write(self, documents: dict[str, Json], edit: Edit) -> None:
+        super()._write(documents, edit)
+        if any(map(self._leaves_out, edit.included)):
+            self.place.block(documents)["lm_head"] = True

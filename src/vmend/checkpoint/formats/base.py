@@ -1,0 +1,281 @@
+"""What all formats share: asking whether a layer is excluded, and editing the exclusions."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+from vmend.checkpoint.documents import Json, section, strings
+from vmend.checkpoint.formats.patterns import Regexes
+from vmend.checkpoint.modules import Layer, group_layers, is_embedding, layer_of
+from vmend.errors import RefusedError
+
+Documents = Mapping[str, Json]  # file name -> content
+
+# Keys under which people list exclusions, whether or not their format reads that key.
+EXCLUSION_KEYS = (
+    "ignore",
+    "exclude_modules",
+    "exclude",
+    "ignored_layers",
+    "modules_to_not_convert",
+)
+
+
+class Place(NamedTuple):
+    """Where a block of quantization settings lies."""
+
+    file: str
+    path: tuple[str, ...]
+
+    def block(self, documents: Documents) -> Json:
+        return section(documents.get(self.file), *self.path)
+
+    def exists(self, documents: Documents) -> bool:
+        *parents, last = self.file, *self.path
+        return isinstance(section(dict(documents), *parents).get(last), dict)
+
+    def __str__(self) -> str:
+        return f"`{'.'.join(self.path)}` in {self.file}" if self.path else self.file
+
+
+class Entries:
+    """An exclusion list, sorted once into the kinds that the formats tell apart."""
+
+    def __init__(self, entries: Iterable[str]) -> None:
+        self.all = list(entries)
+        self.exact = frozenset(self.all)
+        self.regexes = [entry[3:] for entry in self.all if entry.startswith("re:")]
+        self.globs = [entry for entry in self.all if "*" in entry or "?" in entry or "[" in entry]
+        self.about_experts = "\n".join(entry for entry in self.all if "experts" in entry)
+
+
+def agreed(answers: Iterable[bool]) -> bool | None:
+    """The answer of a fused layer's shards; None if they differ, which makes vLLM raise."""
+    distinct = set(answers)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def regex_for(layer: Layer) -> str:
+    """A regex for this layer alone. vLLM renames no regex, so it spells out both names."""
+    names = dict.fromkeys(re.escape(each.prefix) for each in (layer, layer.renamed()))
+    either = "|".join(names)
+    return (f"({either})" if len(names) > 1 else either) + r"(\.|$)"
+
+
+class Quantization:
+    """A quant method that we know by name only. Each format that we know more of extends it."""
+
+    name: str
+    understood: ClassVar[bool] = False
+    exclusion_key = ""
+    matching: ClassVar[str] = ""  # completes "vLLM matches each entry ..."
+
+    def __init__(self, documents: Documents, place: Place, stored: Mapping[str, bool]) -> None:
+        """`stored` says of each module with a matrix whether that is quantized."""
+        self.documents = documents
+        self.place = place
+        self.block = place.block(documents)
+        self.stored = stored
+        self.regexes = Regexes()
+        if not self.understood:
+            self.name = str(self.block.get("quant_method") or "unnamed")
+
+    # Reading
+
+    @property
+    def exclusions(self) -> list[str]:
+        return strings(self.block.get(self.exclusion_key))
+
+    def excludes(self, module: str) -> bool:
+        """Whether every supported vLLM builds this module unquantized."""
+        return self.skips(layer_of(module, self.stored)) is True
+
+    def skips(self, layer: Layer) -> bool | None:
+        """Whether vLLM builds this layer unquantized; None if its shards disagree."""
+        listed = self._matches(layer, self._entries)
+        return listed if listed is not False else self._leaves_out(layer)
+
+    def may_skip(self, layer: Layer) -> bool:
+        """Whether some release might skip it, under some name that its model might give it."""
+        return any(self.skips(each) for each in _spellings(layer))
+
+    def entries_matching(self, layer: Layer) -> list[str]:
+        if self._matches(layer, self._entries) is False:
+            return []
+        return [entry for entry in self._entries.all if self.hits([entry], layer)]
+
+    def hits(self, entries: Iterable[str], layer: Layer) -> bool:
+        """Whether such a list would match this layer, or some of its shards."""
+        return self._matches(layer, Entries(entries)) is not False
+
+    def scales(self, layer: Layer) -> tuple[str, ...]:
+        """The tensors that vLLM needs beside each quantized matrix, as far as the config tells."""
+        return ()
+
+    def weight_dtypes(self, layer: Layer) -> tuple[str, ...]:
+        """The dtypes in which the quantized matrix may be stored; none if we cannot tell."""
+        return ()
+
+    def label(self, layer: Layer) -> str:
+        """What vLLM builds a quantized layer as, for messages."""
+        return self.name
+
+    def flaws(self) -> Iterator[str]:
+        """What makes vLLM reject these settings."""
+        listed = self.block.get(self.exclusion_key)
+        if isinstance(listed, list) and len(strings(listed)) < len(listed):
+            yield f"`{self.exclusion_key}` must hold only strings"
+
+    # Editing. Each edit returns the documents that changed, and changes nothing in place.
+
+    def exclude(
+        self, modules: Iterable[str], prefixes: Mapping[str, str] | None = None
+    ) -> dict[str, Json]:
+        """Have vLLM build these modules unquantized. They need not be stored yet.
+
+        `prefixes` gives the names under which a rehearsal saw vLLM quantize them.
+        """
+        modules = list(modules)
+        after = self._with_stored(dict.fromkeys(modules, False))
+        layers = group_layers(modules, after.stored)
+        added = []
+        for layer, members in layers.items():
+            after._require_one_precision(layer)
+            asked = next(filter(None, map((prefixes or {}).get, members)), None)
+            added += after._entries_to_exclude(layer, asked)
+        return after._edit(added=added, excluded=[*layers])
+
+    def include(
+        self, modules: Iterable[str], prefixes: Mapping[str, str] | None = None
+    ) -> dict[str, Json]:
+        """Have vLLM build these modules quantized, and keep every other exclusion in force."""
+        modules = list(modules)
+        after = self._with_stored(dict.fromkeys(modules, True))
+        layers = [*group_layers(modules, after.stored)]
+        asked = {layer_of(name, after.stored): prefix for name, prefix in (prefixes or {}).items()}
+        removed: set[str] = set()
+        for layer in layers:
+            after._require_one_precision(layer)
+            seen = layer._replace(prefix=asked.get(layer, layer.prefix))
+            for each in {layer, layer.renamed(), seen}:
+                removed.update(after.entries_matching(each))
+        return after._edit(added=after._replacements(removed), removed=removed, included=layers)
+
+    def edited(self, changes: Documents) -> Quantization:
+        """This format over edited documents, from which further edits can be made."""
+        return type(self)({**self.documents, **changes}, self.place, self.stored)
+
+    # What a format defines
+
+    def _matches(self, layer: Layer, entries: Entries) -> bool | None:
+        return False
+
+    def _leaves_out(self, layer: Layer) -> bool | None:
+        """Whether the layer stays unquantized without any exclusion, as through an allow list."""
+        return layer.is_lm_head
+
+    def _candidates(self, layer: Layer) -> Iterator[list[str]]:
+        """Ways to exclude the layer, the plainest first."""
+        yield layer.unfused
+
+    def _write(self, documents: dict[str, Json], edit: Edit) -> None:
+        block = self.place.block(documents)
+        if edit.added or edit.removed:
+            block[self.exclusion_key] = edit.apply(self._entries.all)
+
+    # The workings
+
+    @cached_property
+    def _entries(self) -> Entries:
+        return Entries(self.exclusions)
+
+    @cached_property
+    def _layers(self) -> dict[Layer, list[str]]:
+        return group_layers(self.stored, self.stored)
+
+    @cached_property
+    def _quantized_layers(self) -> list[Layer]:
+        return [
+            layer for layer, members in self._layers.items() if any(map(self.stored.get, members))
+        ]
+
+    def _with_stored(self, changes: Mapping[str, bool]) -> Quantization:
+        if not self.understood:
+            raise RefusedError(f"cannot edit the exclusions of the quant method {self.name!r}")
+        return type(self)(self.documents, self.place, {**self.stored, **changes})
+
+    def _require_one_precision(self, layer: Layer) -> None:
+        by_precision = {self.stored[module]: module for module in self._layers.get(layer, ())}
+        if len(by_precision) > 1:
+            raise RefusedError(
+                f"vLLM builds {layer.prefix} in one precision, but {by_precision[True]} "
+                f"is stored quantized and {by_precision[False]} is not"
+            )
+
+    def _entries_to_exclude(self, layer: Layer, asked: str | None) -> list[str]:
+        if not self.skips(layer):
+            entries = self._narrowest(layer)
+            if asked in (None, layer.prefix, layer.renamed().prefix):
+                return entries
+        else:
+            entries = []
+        if asked is None:
+            return entries
+        # The checkpoint's name does not reach this layer, so name it as vLLM does.
+        seen = layer._replace(prefix=asked)
+        if entries and self._matches(seen, Entries(entries)):
+            return entries
+        return entries + self._narrowest(Layer(asked) if self.skips(seen) else seen)
+
+    def _narrowest(self, layer: Layer) -> list[str]:
+        caught = None
+        for candidate in self._candidates(layer):
+            entries = Entries(candidate)
+            others = (other for other in self._quantized_layers if other != layer)
+            caught = next((o for o in others if self._matches(o, entries) is not False), None)
+            if caught is None:
+                return candidate
+        neighbour = caught.prefix if caught else "another layer"
+        raise RefusedError(f"{self.name} cannot exclude {layer.prefix} without {neighbour} too")
+
+    def _replacements(self, removed: set[str]) -> list[str]:
+        """Entries for the unquantized layers that only the removed entries covered."""
+        gone = Entries(removed)
+        kept = Entries(entry for entry in self._entries.all if entry not in removed)
+        quantized = set(self._quantized_layers)
+        return [
+            entry
+            for layer in dict.fromkeys([*self._layers, Layer("lm_head")])
+            if layer not in quantized and not is_embedding(layer.prefix)
+            if any(self._matches(each, gone) is not False for each in (layer, layer.renamed()))
+            if not self._matches(layer, kept)
+            for entry in self._narrowest(layer)
+        ]
+
+    def _edit(self, **changes: Any) -> dict[str, Json]:
+        documents = copy.deepcopy(dict(self.documents))
+        self._write(documents, Edit(**changes))
+        return {name: new for name, new in documents.items() if new != self.documents[name]}
+
+
+class Edit(NamedTuple):
+    added: Sequence[str] = ()
+    removed: frozenset[str] | set[str] = frozenset()
+    excluded: Sequence[Layer] = ()
+    included: Sequence[Layer] = ()
+
+    def apply(self, entries: Iterable[str]) -> list[str]:
+        kept = [entry for entry in entries if entry not in self.removed]
+        present = set(kept)
+        return kept + [entry for entry in dict.fromkeys(self.added) if entry not in present]
+
+
+def _spellings(layer: Layer) -> Iterator[Layer]:
+    yield layer
+    yield layer.renamed()
+    for prefix in ("model." + layer.prefix, "language_model." + layer.prefix):
+        yield layer._replace(prefix=prefix)

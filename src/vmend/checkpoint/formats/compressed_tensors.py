@@ -1,0 +1,108 @@
+"""compressed-tensors, as llm-compressor writes it: exact names or `re:`, and lists of targets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from vmend.checkpoint.documents import Json, section, strings
+from vmend.checkpoint.formats.base import Edit, Entries, Quantization, agreed, regex_for
+from vmend.checkpoint.modules import Layer
+from vmend.errors import RefusedError
+
+_EXPERT_PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
+_LINEAR_CLASSES = {"Linear", "RoutedExperts", "FusedMoE"}
+
+
+class CompressedTensors(Quantization):
+    name = "compressed-tensors"
+    understood = True
+    exclusion_key = "ignore"
+    matching = "as an exact name, or as a regex after `re:`"
+
+    def may_skip(self, layer: Layer) -> bool:
+        # Later releases also try a regex on the fused name, and ask about experts by the names
+        # that their checkpoint gives them.
+        names = [layer.prefix, f"{layer.prefix}.0.w1"] if layer.is_experts else [layer.prefix]
+        return super().may_skip(layer) or any(self._names(name, self._entries) for name in names)
+
+    def scales(self, layer: Layer) -> tuple[str, ...]:
+        group = self._group(layer)
+        weights, inputs = section(group, "weights"), section(group, "input_activations")
+        if not weights:
+            return ()
+        scales = ["weight_scale"]
+        if weights.get("strategy") == "tensor_group":
+            scales.append("weight_global_scale")
+        if inputs.get("strategy") == "tensor_group" and inputs.get("dynamic") is not True:
+            scales.append("input_global_scale")
+        elif inputs.get("strategy") == "tensor" and not inputs.get("dynamic"):
+            scales.append("input_scale")
+        return tuple(scales)
+
+    def weight_dtypes(self, layer: Layer) -> tuple[str, ...]:
+        weights = section(self._group(layer), "weights")
+        if weights.get("type") != "float":
+            return ()
+        return ("U8",) if weights.get("num_bits") == 4 else ("F8_E4M3",)
+
+    def label(self, layer: Layer) -> str:
+        weights = section(self._group(layer), "weights")
+        bits = weights.get("num_bits")
+        if weights.get("type") != "float":
+            return f"INT{bits}" if bits else self.name
+        if bits == 4:
+            return "NVFP4" if weights.get("strategy") == "tensor_group" else "MXFP4"
+        return f"FP{bits}"
+
+    def _names(self, name: str, entries: Entries) -> bool:
+        return name in entries.exact or any(
+            self.regexes.match(pattern, name) for pattern in entries.regexes
+        )
+
+    def _matches(self, layer: Layer, entries: Entries) -> bool | None:
+        if layer.shards and layer.prefix in entries.exact:
+            return True
+        return agreed(self._names(name, entries) for name in _names_asked(layer))
+
+    def _leaves_out(self, layer: Layer) -> bool | None:
+        return not section(self._group(layer), "weights")
+
+    def _group(self, layer: Layer) -> Json | None:
+        """The config group that targets this layer: by its name, its class, or its shards."""
+        names = _names_asked(layer)
+        own_name = names[-1] if layer.is_experts else layer.prefix
+        for targets, group in self._groups:
+            if self._names(own_name, targets):
+                return group
+        for targets, group in self._groups:
+            if targets.exact & _LINEAR_CLASSES and not layer.is_lm_head:
+                return group
+        for targets, group in self._groups:
+            if all(self._names(name, targets) for name in names):
+                return group
+        return None
+
+    @cached_property
+    def _groups(self) -> list[tuple[Entries, Json]]:
+        groups = map(section, section(self.block, "config_groups").values())
+        return [(Entries(strings(group.get("targets"))), group) for group in groups]
+
+    def _candidates(self, layer: Layer) -> Iterator[list[str]]:
+        yield ["re:" + regex_for(layer)] if layer.is_experts else layer.unfused
+
+    def _write(self, documents: dict[str, Json], edit: Edit) -> None:
+        super()._write(documents, edit)
+        groups = section(self.place.block(documents), "config_groups")
+        for layer in filter(self._leaves_out, edit.included):
+            if len(groups) != 1:
+                raise RefusedError(f"cannot tell which config group {layer.prefix} belongs to")
+            group = section(*groups.values())
+            group["targets"] = [*strings(group.get("targets")), *next(self._candidates(layer))]
+
+
+def _names_asked(layer: Layer) -> list[str]:
+    """vLLM asks about the first expert alone, and takes the answer for all."""
+    if layer.is_experts:
+        return [f"{layer.prefix}.0.{projection}" for projection in _EXPERT_PROJECTIONS]
+    return layer.unfused

@@ -1,0 +1,70 @@
+"""The `fp8` method of DeepSeek, Qwen and transformers: exact names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from vmend.checkpoint.documents import Json, strings
+from vmend.checkpoint.formats.base import Documents, Edit, Entries, Place, Quantization, agreed
+from vmend.checkpoint.modules import Layer
+
+_KEYS = ("ignored_layers", "modules_to_not_convert")
+
+
+def is_layer_skipped(layer: Layer, entries: Entries) -> bool | None:
+    """vLLM's function of that name. Any entry that names one expert covers them all."""
+    if layer.prefix in entries.exact:
+        return True
+    if layer.shards:
+        return agreed(name in entries.exact for name in layer.unfused)
+    return "experts" in layer.prefix and layer.prefix in entries.about_experts
+
+
+class Fp8(Quantization):
+    name = "fp8"
+    understood = True
+    matching = "as an exact name"
+
+    def __init__(self, documents: Documents, place: Place, stored: Mapping[str, bool]) -> None:
+        super().__init__(documents, place, stored)
+        # transformers reads only the second key, so a new list goes there.
+        self.exclusion_key = _KEYS[0] if self.block.get(_KEYS[0]) else _KEYS[1]
+
+    def scales(self, layer: Layer) -> tuple[str, ...]:
+        if self._is_hybrid:
+            return ()
+        # Some families name the block scale `weight_scale` or `scale`; the lint allows for that.
+        weight = "weight_scale_inv" if self.block.get("weight_block_size") else "weight_scale"
+        static = self.block.get("activation_scheme") == "static"
+        return (weight, "input_scale") if static else (weight,)
+
+    def weight_dtypes(self, layer: Layer) -> tuple[str, ...]:
+        return () if self._is_hybrid or layer.is_experts else ("F8_E4M3", "F8_E4M3FNUZ")
+
+    def label(self, layer: Layer) -> str:
+        return "FP8"
+
+    def flaws(self) -> Iterator[str]:
+        scheme = self.block.get("activation_scheme")
+        if scheme not in ("static", "dynamic"):
+            yield "`activation_scheme` must be `static` or `dynamic`"
+        elif scheme == "static" and self.block.get("weight_block_size"):
+            yield "with `weight_block_size`, `activation_scheme` must be `dynamic`"
+
+    @property
+    def _is_hybrid(self) -> bool:
+        """DeepSeek V4 and its kin keep their experts in another format."""
+        keys = ("moe_quant_algo", "store_dtype", "expert_dtype", "quantized_layers")
+        return any(key in self.block for key in keys)
+
+    def _matches(self, layer: Layer, entries: Entries) -> bool | None:
+        return is_layer_skipped(layer, entries)
+
+    def _write(self, documents: dict[str, Json], edit: Edit) -> None:
+        super()._write(documents, edit)
+        block = self.place.block(documents)
+        # vLLM falls back on the second list as soon as the first is empty.
+        if self.exclusion_key == _KEYS[0] and block.get(_KEYS[1]):
+            block[_KEYS[1]] = edit.apply(strings(block[_KEYS[1]]))
+            if not block[_KEYS[0]]:
+                block[_KEYS[1]] = []

@@ -1,0 +1,82 @@
+"""GPTQ: `dynamic` rules, of which those that start with `-:` exclude, and an allow list."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from vmend.checkpoint.documents import Json, section, strings
+from vmend.checkpoint.formats.base import Edit, Entries, Quantization, agreed, regex_for
+from vmend.checkpoint.modules import Layer
+
+_ALLOW_LIST = "modules_in_block_to_quantize"
+
+
+class Gptq(Quantization):
+    name = "gptq"
+    understood = True
+    exclusion_key = "dynamic"
+    matching = "as a regex after `-:`, over its own fused names (qkv_proj, not q_proj)"
+
+    @property
+    def exclusions(self) -> list[str]:
+        return [rule for rule in section(self.block, "dynamic") if rule.startswith("-:")]
+
+    def skips(self, layer: Layer) -> bool | None:
+        # The first rule that matches decides, and a positive one excludes nothing.
+        first = next((r for r in section(self.block, "dynamic") if self._fits(r, layer)), "")
+        return first.startswith("-:") or self._leaves_out(layer)
+
+    def may_skip(self, layer: Layer) -> bool:
+        # Later releases apply the allow list to experts too, and Qwen's drafter takes any rule
+        # that mentions it for the whole head.
+        whole_head = "mtp" in layer.prefix and any("mtp" in rule for rule in self.exclusions)
+        return layer.is_experts or whole_head or super().may_skip(layer)
+
+    def scales(self, layer: Layer) -> tuple[str, ...]:
+        return ("scales",)
+
+    def label(self, layer: Layer) -> str:
+        return "GPTQ"
+
+    def flaws(self) -> Iterator[str]:
+        for key in ("bits", "group_size", "desc_act", "sym"):
+            if key not in self.block:
+                yield f"it has no `{key}`"
+
+    def _fits(self, rule: str, layer: Layer) -> bool:
+        return self.regexes.match(rule[2:] if rule[:2] in ("-:", "+:") else rule, layer.prefix)
+
+    def _matches(self, layer: Layer, entries: Entries) -> bool | None:
+        return any(self._fits(rule, layer) for rule in entries.all)
+
+    def _leaves_out(self, layer: Layer) -> bool | None:
+        if layer.is_lm_head and not self.block.get("lm_head"):
+            return True
+        if layer.is_experts:
+            return False
+        if not self._allowed:  # vLLM then goes by the stored dtypes
+            return agreed(self.stored.get(name) is False for name in layer.unfused)
+        return agreed(not any(part in name for part in self._allowed) for name in layer.unfused)
+
+    @cached_property
+    def _allowed(self) -> list[str]:
+        listed = self.block.get(_ALLOW_LIST)
+        groups = listed if isinstance(listed, list) else []
+        return [*strings(groups), *(name for group in groups for name in strings(group))]
+
+    def _candidates(self, layer: Layer) -> Iterator[list[str]]:
+        yield ["-:" + regex_for(layer)]
+
+    def _write(self, documents: dict[str, Json], edit: Edit) -> None:
+        block = self.place.block(documents)
+        if edit.added or edit.removed:
+            rules = section(block, "dynamic").items()
+            kept = {rule: value for rule, value in rules if rule not in edit.removed}
+            block["dynamic"] = {rule: {} for rule in edit.added} | kept
+        for layer in edit.included:
+            if layer.is_lm_head:
+                block["lm_head"] = True
+            if self._allowed and self._leaves_out(layer) is not False:
+                nested = isinstance(block[_ALLOW_LIST][0], list)
+                block[_ALLOW_LIST] += [layer.unfused] if nested else layer.unfused

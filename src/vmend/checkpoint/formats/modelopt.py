@@ -1,0 +1,172 @@
+"""NVIDIA ModelOpt: two files, two spellings, and mixed precision."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from vmend.checkpoint.documents import CONFIG, Json, section, strings
+from vmend.checkpoint.formats.base import Documents, Edit, Entries, Place, Quantization
+from vmend.checkpoint.formats.fp8 import is_layer_skipped
+from vmend.checkpoint.modules import Layer, layer_of
+from vmend.errors import RefusedError
+
+SIDE_FILE = "hf_quant_config.json"
+MIXED = "MIXED_PRECISION"
+
+_SCALES = {
+    "FP8": ("weight_scale", "input_scale"),
+    "FP8_PER_CHANNEL_PER_TOKEN": ("weight_scale",),
+    "FP8_PB_WO": ("weight_scale",),
+    "MXFP8": ("weight_scale",),
+    "NVFP4": ("weight_scale", "weight_scale_2", "input_scale"),
+    "W4A16_NVFP4": ("weight_scale", "weight_scale_2"),
+}
+_NEVER_QUANTIZED = ("vision_tower", "vision_model", "vit_large_projector")
+
+
+def settings_at(documents: Documents, place: Place) -> tuple[Place, str]:
+    """Where that block keeps its settings, and their exclusion key: it has two spellings."""
+    if "quantization" in place.block(documents):
+        return Place(place.file, (*place.path, "quantization")), "exclude_modules"
+    return place, "exclude_modules" if place.path[-1:] == ("quantization",) else "ignore"
+
+
+class ModelOpt(Quantization):
+    name = "modelopt"
+    understood = True
+    matching = "as a substring, or as a glob over its own fused names (qkv_proj, not q_proj)"
+
+    def __init__(self, documents: Documents, place: Place, stored: Mapping[str, bool]) -> None:
+        place, self.exclusion_key = settings_at(documents, place)
+        super().__init__(documents, place, stored)
+        self.algo = str(self.block.get("quant_algo") or "").upper()
+
+    @staticmethod
+    def place_read(documents: Documents, place: Place) -> Place:
+        """Mixed precision without its map of layers falls through to the side file."""
+        block = place.block(documents)
+        mixed = str(block.get("quant_algo")).upper() == MIXED
+        if mixed and "quantized_layers" not in block and SIDE_FILE in documents:
+            return Place(SIDE_FILE, ())
+        return place
+
+    @property
+    def twin(self) -> ModelOpt | None:
+        """The same settings in the other of ModelOpt's two files."""
+        in_config = Place(CONFIG, ("quantization_config",))
+        other = Place(SIDE_FILE, ()) if self.place.file == CONFIG else in_config
+        return ModelOpt(self.documents, other, self.stored) if other.block(self.documents) else None
+
+    def algo_of(self, layer: Layer) -> str | None:
+        if self.algo != MIXED:
+            return self.algo
+        return next(iter(self._algos(layer)), None)
+
+    def may_skip(self, layer: Layer) -> bool:
+        if super().may_skip(layer):
+            return True
+        # A model that renames its weights also reads `name*` as `name`.
+        entries = [*self.exclusions, *self._newer_exclusions]
+        return self.hits([*entries, *(entry.rstrip("*") or "*" for entry in entries)], layer)
+
+    def scales(self, layer: Layer) -> tuple[str, ...]:
+        return _SCALES.get(self.algo_of(layer) or "", ())
+
+    def weight_dtypes(self, layer: Layer) -> tuple[str, ...]:
+        algo = self.algo_of(layer) or ""
+        if algo not in _SCALES:
+            return ()
+        return ("U8",) if "FP4" in algo else ("F8_E4M3",)
+
+    def label(self, layer: Layer) -> str:
+        return self.algo_of(layer) or self.name
+
+    def flaws(self) -> Iterator[str]:
+        yield from super().flaws()
+        if not self.algo:
+            yield "it has no `quant_algo`"
+        if not isinstance(self.block.get(self.exclusion_key, []), list):
+            yield f"`{self.exclusion_key}` must be a list"
+        if self.algo == MIXED and not section(self.block, "quantized_layers"):
+            yield f"{MIXED} needs a `quantized_layers` map"
+
+    @property
+    def _newer_exclusions(self) -> list[str]:
+        """What vLLM reads from 0.33.0 on where `ignore` is absent."""
+        return (
+            [] if self.exclusion_key in self.block else strings(self.block.get("exclude_modules"))
+        )
+
+    def _matches(self, layer: Layer, entries: Entries) -> bool | None:
+        exactly = is_layer_skipped(layer, entries)
+        if exactly is not False:
+            return exactly
+        name = layer.prefix
+        return any(entry in name for entry in entries.all) or any(
+            fnmatchcase(name, glob) for glob in entries.globs
+        )
+
+    def _leaves_out(self, layer: Layer) -> bool | None:
+        if self.algo != MIXED:
+            return any(part in layer.prefix for part in _NEVER_QUANTIZED)
+        algos = self._algos(layer)
+        return None if len(algos) > 1 else not algos
+
+    def _algos(self, layer: Layer) -> set[str]:
+        return self._algos_by_layer.get(layer.renamed().prefix, set())
+
+    @cached_property
+    def _algos_by_layer(self) -> dict[str, set[str]]:
+        algos: dict[str, set[str]] = {}
+        for module, settings in section(self.block, "quantized_layers").items():
+            algo = str(section(settings).get("quant_algo")).upper()
+            layer = layer_of(module, self.stored).renamed()
+            for name in {layer.prefix, Layer(module).renamed().prefix}:
+                algos.setdefault(name, set()).add(algo)
+        return algos
+
+    def _candidates(self, layer: Layer) -> Iterator[list[str]]:
+        yield layer.unfused
+        # As a glob, `mlp.gat[e]` is no substring of `mlp.gate_up_proj`.
+        yield [f"{layer.prefix[:-1]}[{layer.prefix[-1:]}]"]
+
+    def _write(self, documents: dict[str, Json], edit: Edit) -> None:
+        entries = edit.apply([*self.exclusions, *self._newer_exclusions])
+        layers = self._edited_layer_map(edit)
+        for each in filter(None, (self, self.twin)):
+            block = each.place.block(documents)
+            if edit.added or edit.removed:
+                still_valid = [
+                    entry
+                    for entry in each.exclusions
+                    if not any(self.hits([entry], layer) for layer in edit.included)
+                ]
+                block[each.exclusion_key] = Edit(added=entries).apply(still_valid)
+            if "quantized_layers" in block and layers != self.block.get("quantized_layers", {}):
+                block["quantized_layers"] = layers
+
+    def _edited_layer_map(self, edit: Edit) -> Json:
+        excluded = set(edit.excluded)
+        layers = {
+            module: settings
+            for module, settings in section(self.block, "quantized_layers").items()
+            if layer_of(module, self.stored) not in excluded
+        }
+        for layer in edit.included:
+            if self.algo == MIXED and not self._algos(layer):
+                layers.update(dict.fromkeys(layer.unfused, self._settings_like(layer)))
+        return layers
+
+    def _settings_like(self, layer: Layer) -> Json:
+        """The settings of the same module in the other layers, provided that they agree."""
+        kind = layer.prefix.split(".")[-2:]
+        alike = [
+            section(settings)
+            for module, settings in section(self.block, "quantized_layers").items()
+            if layer_of(module, self.stored).prefix.split(".")[-2:] == kind
+        ]
+        if not alike or any(settings != alike[0] for settings in alike):
+            raise RefusedError(f"cannot tell which quant_algo {layer.prefix} is stored in")
+        return alike[0]

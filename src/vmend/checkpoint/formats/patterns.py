@@ -1,0 +1,60 @@
+"""Regexes from a config, matched with the engine that vLLM uses but never for long."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections import defaultdict
+from typing import Any
+
+from vmend.checkpoint.limits import MAX_REGEX_SECONDS
+
+# The compiler unrolls counted repeats, and takes no timeout.
+_MAX_UNROLLED = 1_000_000
+_COUNTED_REPEAT = re.compile(r"\{\s*([0-9]{1,30})")
+_USUAL_MATCH_SECONDS = 0.001
+
+
+class Regexes:
+    """A regex that is invalid or too slow matches nothing, and is listed in `unusable`."""
+
+    def __init__(self) -> None:
+        self.unusable: dict[str, str] = {}
+        self._compiled: dict[str, Any] = {}
+        self._spent: defaultdict[str, float] = defaultdict(float)
+
+    def match(self, pattern: str, name: str, *, anywhere: bool = False) -> bool:
+        compiled = self.compile(pattern)
+        if compiled is None:
+            return False
+        find = compiled.search if anywhere else compiled.match
+        began = time.thread_time()
+        try:
+            found = find(name, timeout=MAX_REGEX_SECONDS) is not None
+        except (TimeoutError, MemoryError):
+            found, self._spent[pattern] = False, math.inf
+        # Only slow matches count, so that no model is too large for a sound regex.
+        self._spent[pattern] += max(0, time.thread_time() - began - _USUAL_MATCH_SECONDS)
+        if self._spent[pattern] > MAX_REGEX_SECONDS:
+            self._compiled[pattern] = None
+            self.unusable[pattern] = f"it backtracks without end on names such as {name}"
+        return found
+
+    def compile(self, pattern: str) -> Any:
+        if pattern not in self._compiled:
+            self._compiled[pattern] = self._try_to_compile(pattern)
+        return self._compiled[pattern]
+
+    def _try_to_compile(self, pattern: str) -> Any:
+        import regex
+
+        counts = (max(1, int(count)) for count in _COUNTED_REPEAT.findall(pattern))
+        if math.prod(counts) > _MAX_UNROLLED:
+            self.unusable[pattern] = "its counted repeats are too large to compile"
+            return None
+        try:
+            return regex.compile(pattern)
+        except Exception as error:  # the parser also lets KeyError and RecursionError through
+            self.unusable[pattern] = f"it is not a valid regex: {error}"
+            return None

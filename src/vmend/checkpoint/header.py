@@ -1,0 +1,180 @@
+"""safetensors headers. We accept what the safetensors library accepts, and say why when not."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple
+
+from vmend.checkpoint.documents import LFS_POINTER
+from vmend.checkpoint.limits import MAX_HEADER_BYTES
+
+DTYPE_BITS = {
+    "F4": 4,
+    **dict.fromkeys(("F6_E2M3", "F6_E3M2"), 6),
+    **dict.fromkeys(("BOOL", "U8", "I8", "F8_E4M3", "F8_E5M2", "F8_E8M0"), 8),
+    **dict.fromkeys(("F8_E4M3FNUZ", "F8_E5M2FNUZ"), 8),
+    **dict.fromkeys(("U16", "I16", "F16", "BF16"), 16),
+    **dict.fromkeys(("U32", "I32", "F32"), 32),
+    **dict.fromkeys(("U64", "I64", "F64", "C64"), 64),
+}
+
+_FIRST_READ = 1 << 16  # most headers arrive with their length, in one request
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+class Tensor(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    file: str
+    start: int  # absolute byte offsets in the file
+    end: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.end - self.start
+
+    def describe(self) -> str:
+        return f"{self.dtype} {list(self.shape)}"
+
+
+class Problem(NamedTuple):
+    """Why safetensors cannot open a file."""
+
+    code: Literal["bad-header", "shard-truncated", "lfs-pointer", "shard-missing"]
+    reason: str
+
+
+class Shard(NamedTuple):
+    name: str
+    size: int
+    tensors: Mapping[str, Tensor]  # a truncated shard keeps those that its header lists
+    metadata: Mapping[str, str]
+    problem: Problem | None = None
+
+
+class _BadHeaderError(Exception):
+    pass
+
+
+def read_header(read: Callable[[int, int], bytes], size: int) -> bytes | Problem:
+    """The JSON header of a file of `size` bytes, through `read(start, end)`."""
+    if size < 8:
+        return Problem("shard-truncated", f"it holds only {size} bytes")
+    first = read(0, min(size, _FIRST_READ))
+    if first.startswith(LFS_POINTER):
+        return Problem("lfs-pointer", "it is a Git LFS pointer, not the weights")
+    length = int.from_bytes(first[:8], "little")
+    if length > MAX_HEADER_BYTES:
+        return Problem("bad-header", _what_it_is(first, length))
+    if 8 + length > size:
+        return Problem("shard-truncated", f"it ends at byte {size:,}, inside its header")
+    if 8 + length > len(first):
+        first += read(len(first), 8 + length)
+    return first[8 : 8 + length]
+
+
+def _what_it_is(first: bytes, length: int) -> str:
+    if first.startswith(b"GGUF"):
+        return "it is a GGUF file"
+    if first.startswith(b"PK\x03\x04"):
+        return "it is a zip archive, as torch.save writes"
+    if first.lstrip().startswith(b"<"):
+        return "it is a web page, as a failed download leaves"
+    return f"it claims a header of {length:,} bytes, and the limit is {MAX_HEADER_BYTES:,}"
+
+
+def parse_shard(name: str, size: int, header: bytes | Problem) -> Shard:
+    if isinstance(header, Problem):
+        return Shard(name, size, {}, {}, header)
+    data_start = 8 + len(header)
+    try:
+        entries = _entries(header)
+        metadata = _metadata(entries.pop("__metadata__", None))
+        tensors = _tensors(entries, name, data_start)
+        data_end = _end_of_data(tensors, data_start)
+    except _BadHeaderError as error:
+        return Shard(name, size, {}, {}, Problem("bad-header", str(error)))
+    problem = None
+    if size < data_end:
+        reason = f"its last {data_end - size:,} of {data_end:,} bytes are missing"
+        problem = Problem("shard-truncated", reason)
+    elif size > data_end:
+        problem = Problem("bad-header", f"{size - data_end:,} bytes follow its last tensor")
+    return Shard(name, size, tensors, metadata, problem)
+
+
+def _entries(header: bytes) -> dict[str, Any]:
+    try:
+        text = header.decode()
+        # Floats stay text, so that 1.0 cannot pass for the integer 1.
+        entries = json.loads(text, parse_float=str, parse_constant=_reject)
+        if _SURROGATE.search(text):
+            json.dumps(entries, ensure_ascii=False).encode()  # raises on half a pair
+    except (ValueError, RecursionError) as error:
+        raise _BadHeaderError(f"its header is not valid JSON: {error}") from None
+    if not isinstance(entries, dict):
+        raise _BadHeaderError("its header is not a JSON object")
+    return entries
+
+
+def _reject(constant: str) -> None:
+    raise ValueError(f"{constant} is not a JSON value")
+
+
+def _metadata(metadata: Any) -> dict[str, str]:
+    if metadata is None:
+        return {}
+    if isinstance(metadata, dict) and all(isinstance(value, str) for value in metadata.values()):
+        return metadata
+    raise _BadHeaderError("its __metadata__ must map strings to strings")
+
+
+def _tensors(entries: dict[str, Any], file: str, data_start: int) -> dict[str, Tensor]:
+    # This loop runs once a tensor. A model has few distinct shapes, so each is judged once
+    # and then shared.
+    kinds: dict[tuple[Any, ...], tuple[str, tuple[int, ...], int]] = {}
+    tensors = {}
+    new = tuple.__new__
+    for name, entry in entries.items():
+        try:
+            key = (entry["dtype"], *entry["shape"])
+            if key not in kinds:
+                kinds[key] = _kind(name, entry["dtype"], entry["shape"])
+            dtype, shape, nbytes = kinds[key]
+            start, end = entry["data_offsets"]
+            if type(start) is not int or type(end) is not int or type(entry["shape"]) is not list:
+                raise TypeError
+        except (KeyError, TypeError, ValueError):
+            raise _BadHeaderError(f"{name} lacks a valid dtype, shape or data_offsets") from None
+        if end - start != nbytes:
+            needs = f"{dtype} {list(shape)} needs {nbytes:,}"
+            raise _BadHeaderError(f"{name} spans {end - start:,} bytes, but {needs}")
+        tensors[name] = new(
+            Tensor, (name, dtype, shape, file, data_start + start, data_start + end)
+        )
+    return tensors
+
+
+def _kind(name: str, dtype: Any, shape: Any) -> tuple[str, tuple[int, ...], int]:
+    if dtype not in DTYPE_BITS:
+        raise _BadHeaderError(f"{name} has the unknown dtype {dtype!r}")
+    if len(shape) > 64 or not all(type(size) is int and 0 <= size < 1 << 64 for size in shape):
+        raise _BadHeaderError(f"{name} has an impossible shape")
+    nbytes, rest = divmod(math.prod(shape) * DTYPE_BITS[dtype], 8)
+    if rest:
+        raise _BadHeaderError(f"{name} does not end on a byte boundary")
+    return dtype, tuple(shape), nbytes
+
+
+def _end_of_data(tensors: dict[str, Tensor], position: int) -> int:
+    for tensor in sorted(tensors.values(), key=attrgetter("start", "end")):
+        if tensor.start != position:
+            fault = "leaves a gap after" if tensor.start > position else "overlaps"
+            raise _BadHeaderError(f"{tensor.name} {fault} the bytes before it")
+        position = tensor.end
+    return position

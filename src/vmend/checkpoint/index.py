@@ -1,0 +1,54 @@
+"""The index, and which safetensors files vLLM reads because of it."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from vmend.checkpoint.documents import Json
+from vmend.errors import InputError
+
+INDEX = "model.safetensors.index.json"
+MISTRAL_INDEX = "consolidated.safetensors.index.json"
+OTHER_WEIGHTS = (".bin", ".pt", ".pth", ".gguf")  # formats that vLLM loads and we do not read
+
+
+class Index(NamedTuple):
+    file: str
+    weight_map: Mapping[str, str]  # tensor -> file
+    files: frozenset[str]  # spelled as the index spells them
+    document: Json
+
+
+def parse_index(file: str, document: Json, label: str) -> Index:
+    weight_map = document.get("weight_map")
+    if not isinstance(weight_map, dict) or set(map(type, weight_map.values())) - {str}:
+        raise InputError(f"{label} must have a `weight_map` from tensor names to file names")
+    files = frozenset(weight_map.values())
+    for name in sorted(files):
+        if posixpath.normpath(name.replace("\\", "/")).split("/")[0] in ("", ".."):
+            raise InputError(f"{label} points outside its folder, at {name!r}")
+    return Index(file, weight_map, files, document)
+
+
+def safetensors_files(top_files: Collection[str]) -> list[str]:
+    """What the glob `*.safetensors` finds, in the order in which vLLM loads it."""
+    names = (name for name in top_files if name.endswith(".safetensors") and name[0] != ".")
+    return sorted(names, key=natural_order)
+
+
+def candidates(top_files: Collection[str], load_format: str) -> tuple[list[str], str]:
+    """The files that vLLM considers, and the name of the index by which it then filters them."""
+    files = safetensors_files(top_files)
+    mistral = [name for name in files if name.startswith("consolidated")]
+    if load_format == "mistral" or (load_format == "auto" and mistral):
+        return mistral, MISTRAL_INDEX
+    return files, INDEX
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts layer 2 before layer 10."""
+    parts = re.split(r"([0-9]{1,18})", name)
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)]

@@ -1,0 +1,118 @@
+"""Where a checkpoint's bytes come from. A folder is one source; `hub` has the other."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from vmend.errors import InputError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CHUNK = 8 << 20
+_PRIVATE_FOLDERS = (".git", ".cache")
+
+
+class Source(Protocol):
+    folder: Path | None
+    revision: str | None
+    gap: int  # reading this many unwanted bytes is cheaper than a second read
+    max_reads: int | None  # how many scattered reads one check may make
+
+    def top_files(self) -> list[str]:
+        """The files of the top folder, which is where vLLM looks."""
+
+    def all_files(self) -> list[str]: ...
+
+    def size(self, name: str) -> int | None:
+        """None for a link that leads nowhere."""
+
+    def read_file(self, name: str) -> bytes: ...
+
+    def stream(self, name: str, start: int, end: int, chunk: int = CHUNK) -> Iterator[bytes]:
+        """Those bytes of the file, in pieces of `chunk` bytes but for the last."""
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Like the built-in, with as many reads at once as suits this source."""
+
+
+def read_range(source: Source, name: str, start: int, end: int) -> bytes:
+    return b"".join(source.stream(name, start, end))
+
+
+class Folder:
+    """A folder on disk, or just one file of it."""
+
+    gap = 16 << 10
+    max_reads: int | None = None
+
+    def __init__(self, path: Path, *, only: str | None = None, revision: str | None = None) -> None:
+        self.folder: Path | None = path
+        self.revision = revision
+        self._path = path
+        self._only = only
+
+    def top_files(self) -> list[str]:
+        if self._only:
+            return [self._only]
+        try:
+            with os.scandir(self._path) as entries:
+                return sorted(entry.name for entry in entries if _is_file(entry.path))
+        except OSError as error:
+            raise _unreadable(self._path, error) from None
+
+    def all_files(self) -> list[str]:
+        if self._only:
+            return [self._only]
+        names = []
+        for parent, folders, files in os.walk(self._path):
+            folders[:] = [name for name in folders if name not in _PRIVATE_FOLDERS]
+            paths = (Path(parent, name) for name in files)
+            names += [path.relative_to(self._path).as_posix() for path in paths if _is_file(path)]
+        return sorted(names)
+
+    def size(self, name: str) -> int | None:
+        try:
+            return (self._path / name).stat().st_size
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise _unreadable(self._path / name, error) from None
+
+    def read_file(self, name: str) -> bytes:
+        try:
+            return (self._path / name).read_bytes()
+        except OSError as error:
+            raise _unreadable(self._path / name, error) from None
+
+    def stream(self, name: str, start: int, end: int, chunk: int = CHUNK) -> Iterator[bytes]:
+        path = os.path.join(self._path, name)
+        try:
+            with open(path, "rb", buffering=0) as file:
+                for position in range(start, end, chunk):
+                    wanted = min(chunk, end - position)
+                    piece = os.pread(file.fileno(), wanted, position)
+                    if len(piece) < wanted:
+                        raise InputError(f"{path} is cut short: it ends before byte {end:,}")
+                    yield piece
+        except OSError as error:
+            raise _unreadable(path, error) from None
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        return map(work, items)
+
+
+def _is_file(path: str | Path) -> bool:
+    """Pipes and devices would block a read. A broken link counts, since vLLM would try it."""
+    try:
+        return stat.S_ISREG(os.stat(path).st_mode)
+    except OSError:
+        return True
+
+
+def _unreadable(path: str | Path, error: OSError) -> InputError:
+    return InputError(f"cannot read {path}: {error.strerror or error}")
