@@ -1,0 +1,191 @@
+"""Bake patches into an installed vLLM, and take them out again."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from vmend.errors import RefusedError
+from vmend.patching import journal
+from vmend.patching.core.judging import judge_stack, net_changes
+from vmend.patching.core.model import Change, Content, Patch, Status
+from vmend.patching.core.record import RECORD, Entry, Record, Step, encode
+from vmend.patching.core.syntax import Compiler
+from vmend.patching.core.tree import Tree, fingerprint
+from vmend.patching.core.variants import Edits, edited
+from vmend.patching.core.wording import explain_misfits
+from vmend.patching.loading import answers_to, named_patches
+
+
+def judge(patches: Sequence[Patch], package: Path, python: Path | None = None) -> list[Status]:
+    """The state of each patch in the `vllm/` folder. `python` is its interpreter, if known."""
+    with journal.opened(package) as tree:
+        return judge_stack(patches, tree, Record(tree), Compiler(quick=True, python=python))
+
+
+def baked_patches(package: Path) -> list[Patch]:
+    """Those that the undo record lists, even if a reinstall has wiped them out since."""
+    with journal.opened(package) as tree:
+        record = Record(tree)
+        entries = {entry.digest: entry for entry in (*record.entries, *record.wiped)}
+        return [record.patch(entry) for entry in entries.values()]
+
+
+def baked_changes(package: Path, patches: Sequence[Patch] | None = None) -> list[Status]:
+    """What each baked patch did, or each of `patches` that is baked."""
+    with journal.opened(package) as tree:
+        record = Record(tree)
+        return [
+            Status(record.patch(entry), "applied", _changes_of(entry, record))
+            for entry in record.entries
+            if patches is None or any(patch.digest == entry.digest for patch in patches)
+        ]
+
+
+def apply(patches: Sequence[Patch], package: Path, python: Path | None = None) -> list[Status]:
+    """Bake all the patches or none. Returns the states that they had before."""
+    with journal.opened(package, writing=True) as tree:
+        record = Record(tree)
+        statuses = judge_stack(patches, tree, record, Compiler(python=python))
+        if misfits := explain_misfits(statuses):
+            raise RefusedError(f"nothing was changed in {package}\n{misfits}")
+        pending = [status for status in statuses if status.state == "applies"]
+        if pending:
+            kept = [_superseded(entry, pending) for entry in record.entries]
+            edits = {path: change.after for path, change in net_changes(pending).items()}
+            _write(tree, edits, [entry for entry in kept if entry.steps], pending)
+        return statuses
+
+
+def revert(refs: Sequence[str], package: Path, python: Path | None = None) -> dict[str, bool]:
+    """Take out the named patches, or all. Returns, by name, whether each had been baked."""
+    with journal.opened(package, writing=True) as tree:
+        record = Record(tree)
+        chosen, outcome = _choose(refs, tree, record)
+        _require_unneeded(chosen, record)
+        lifted = _with_later_neighbours(chosen, record.entries)
+        edits = _lift(lifted, tree, record)
+        rest = [entry for entry in lifted if entry not in chosen]
+        replayed = _replay(rest, chosen, Tree(package, {**edits, RECORD: None}), record, python)
+        edits.update({path: change.after for path, change in net_changes(replayed).items()})
+        modes = {path: step.mode for e in lifted for path, step in e.steps.items() if step.mode}
+        if lifted or record.wiped:
+            _write(tree, edits, [e for e in record.entries if e not in lifted], replayed, modes)
+        return outcome
+
+
+def _write(
+    tree: Tree,
+    edits: Edits,
+    kept: list[Entry],
+    added: list[Status],
+    modes: Mapping[str, int | None] | None = None,
+) -> None:
+    modes = modes or {}
+    entries = kept + [_entry_for(status, tree, modes) for status in added]
+    edits = {**edits, RECORD: encode(entries, tree) if entries else None}
+    changes = {path: Change(tree.read(path), after) for path, after in edits.items()}
+    keep: list[Content] = [status.patch.source for status in added]
+    keep += (content for status in added for both in status.changes.values() for content in both)
+    real = {path: change for path, change in changes.items() if change.before != change.after}
+    journal.commit(tree.package, real, keep, modes)
+
+
+def _entry_for(status: Status, tree: Tree, modes: Mapping[str, int | None]) -> Entry:
+    steps = {}
+    for path, (before, after) in status.changes.items():
+        mode = (journal.mode_of(tree.package / path) or modes.get(path)) if after is None else None
+        steps[path] = Step(fingerprint(before), fingerprint(after), mode)
+    return Entry(status.name, status.patch.digest, fingerprint(status.patch.source) or "", steps)
+
+
+def _changes_of(entry: Entry, record: Record) -> dict[str, Change]:
+    return {
+        path: Change(record.content(step.before), record.content(step.after))
+        for path, step in entry.steps.items()
+    }
+
+
+def _superseded(entry: Entry, pending: list[Status]) -> Entry:
+    """An entry without the files from which its patch has vanished, and is now baked anew."""
+    again = net_changes([status for status in pending if status.patch.digest == entry.digest])
+    if not again:
+        return entry
+    steps = {path: step for path, step in entry.steps.items() if path not in again}
+    return entry._replace(steps=steps, is_whole=False)
+
+
+def _choose(refs: Sequence[str], tree: Tree, record: Record) -> tuple[list[Entry], dict[str, bool]]:
+    known = [*record.entries, *record.wiped]
+    chosen = [] if refs else known
+    absent: list[Patch] = []
+    for ref in refs:
+        # A baked patch can be named even when its file is gone.
+        if named := [entry for entry in known if entry.name == ref]:
+            chosen += named
+            continue
+        for patch in named_patches(ref):
+            same = [entry for entry in known if entry.digest == patch.digest]
+            same = same or [entry for entry in known if entry.name == patch.name]
+            chosen += same
+            absent += [] if same else [patch]
+    for status in judge_stack(absent, tree, record, Compiler(quick=True)):
+        if status.state == "applied":
+            raise RefusedError(
+                f"{status.name} is in {tree.package}, but vmend did not bake it and has no record "
+                "of what it replaced; nothing was changed"
+            )
+    live = [entry for entry in record.entries if entry in chosen]
+    outcome = dict.fromkeys((each.name for each in (*chosen, *absent)), False)
+    return live, outcome | {entry.name: True for entry in live}
+
+
+def _require_unneeded(chosen: list[Entry], record: Record) -> None:
+    leaving = [record.patch(entry) for entry in chosen]
+    for entry in record.entries:
+        needs = () if entry in chosen else record.patch(entry).needs
+        for patch in leaving:
+            if any(answers_to(patch, need) for need in needs):
+                raise RefusedError(f"{entry.name} needs {patch.name}; revert both, or neither")
+
+
+def _with_later_neighbours(chosen: list[Entry], entries: list[Entry]) -> list[Entry]:
+    """The chosen entries, and those that lie on top of them in some file."""
+    lifted: list[Entry] = []
+    paths: set[str] = set()
+    for entry in entries:
+        if entry in chosen or not paths.isdisjoint(entry.steps):
+            lifted.append(entry)
+            paths.update(entry.steps)
+    return lifted
+
+
+def _lift(entries: list[Entry], tree: Tree, record: Record) -> Edits:
+    edits: Edits = {}
+    read = edited(tree.read, edits)
+    for entry in reversed(entries):
+        for path, step in entry.steps.items():
+            if step.before == step.after:
+                continue
+            if fingerprint(read(path)) != step.after:
+                raise RefusedError(
+                    f"{tree.package / path} was edited after {entry.name} was baked, and a revert "
+                    "would lose that edit; nothing was changed. Undo the edit, or reinstall vLLM"
+                )
+            edits[path] = record.content(step.before)
+    return edits
+
+
+def _replay(
+    entries: list[Entry], without: list[Entry], bare: Tree, record: Record, python: Path | None
+) -> list[Status]:
+    """Put back the patches that were lifted only to reach those below them."""
+    patches = [record.patch(entry) for entry in entries]
+    statuses = judge_stack(patches, bare, Record(bare), Compiler(python=python))
+    for entry, status in zip(entries, statuses, strict=True):
+        if not entry.is_whole or status.state in ("drifted", "not-applicable"):
+            names = ", ".join(dict.fromkeys(each.name for each in without))
+            raise RefusedError(
+                f"{entry.name} does not fit without {names}; revert it too. Nothing was changed"
+            )
+    return [status for status in statuses if status.state == "applies"]

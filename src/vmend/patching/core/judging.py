@@ -1,0 +1,215 @@
+"""Judge a stack of patches against a tree, in order and in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from .hunks import Mismatch
+from .model import Change, Patch, Problem, Reader, Site, SiteStatus, State, Status, Variant, holds
+from .record import Record
+from .syntax import Compiler
+from .tree import Tree
+from .variants import Edits, changes_nothing, edited, is_made, make, unmake
+
+_PRECEDENCE: tuple[State, ...] = ("drifted", "applies", "applied", "upstream", "not-applicable")
+
+
+class _Verdict(NamedTuple):
+    state: State
+    variant: Variant | None = None
+    edits: Edits | None = None
+    problem: Problem | None = None
+
+
+def judge_stack(
+    patches: Sequence[Patch], tree: Tree, record: Record, compiler: Compiler
+) -> list[Status]:
+    """Each patch is judged on the text that those before it would leave."""
+    stack = _Stack(patches, tree, record, compiler)
+    return [stack.push(patch) for patch in patches]
+
+
+def net_changes(statuses: Sequence[Status]) -> dict[str, Change]:
+    """What the patches do together to each file that ends up different."""
+    total: dict[str, Change] = {}
+    for status in statuses:
+        for path, change in status.changes.items():
+            total[path] = Change(total.get(path, change).before, change.after)
+    return {path: change for path, change in total.items() if change.before != change.after}
+
+
+class _Stack:
+    def __init__(
+        self, patches: Sequence[Patch], tree: Tree, record: Record, compiler: Compiler
+    ) -> None:
+        self._patches = patches
+        self._tree = tree
+        self._record = record
+        self._compiler = compiler
+        self._pending: list[Status] = []
+        self._edits: Edits = {}
+        self._read = edited(tree.read, self._edits)
+
+    def push(self, patch: Patch) -> Status:
+        status = self._judge(patch)
+        if status.state == "applies":
+            self._pending.append(status)
+            self._edits.update({path: change.after for path, change in status.changes.items()})
+        return status._replace(notes=(*patch.notes, *self._notes(status)))
+
+    def _judge(self, patch: Patch) -> Status:
+        if patch.refusals:
+            return Status(patch, "drifted", {}, problems=tuple(map(Problem, patch.refusals)))
+        entry = self._record.find(patch)
+        if entry and self._record.is_untouched(entry):
+            return Status(patch, "applied", {})
+        verdicts, edits = self._judge_sites(patch)
+        sites = tuple(
+            SiteStatus(site.label, verdict.state, verdict.variant and verdict.variant.label)
+            for site, verdict in verdicts
+        )
+        state = min((site.state for site in sites), key=_PRECEDENCE.index, default="not-applicable")
+        # A site whose files are missing is a problem only if no other site has a better state.
+        problems = [v.problem for _, v in verdicts if v.problem and v.state == state]
+        changes = {path: Change(self._read(path), after) for path, after in edits.items()}
+        if state == "applies":
+            problems += filter(None, (self._compiler.problem(*item) for item in changes.items()))
+        if problems and state != "not-applicable":
+            state = "drifted"
+        return Status(patch, state, changes if state == "applies" else {}, sites, tuple(problems))
+
+    def _judge_sites(self, patch: Patch) -> tuple[list[tuple[Site, _Verdict]], Edits]:
+        verdicts: list[tuple[Site, _Verdict]] = []
+        edits: Edits = {}
+        for site in sorted(patch.sites, key=lambda site: site.is_support):
+            needed = any(verdict.state in ("applies", "applied") for _, verdict in verdicts)
+            if needed or not site.is_support:
+                verdict = self._judge_site(patch, site, edited(self._read, edits))
+                edits.update(verdict.edits or {})
+                verdicts.append((site, verdict))
+        return verdicts, edits
+
+    def _judge_site(self, patch: Patch, site: Site, read: Reader) -> _Verdict:
+        fitting: list[_Verdict] = []
+        misfits: list[tuple[Variant, Problem]] = []
+        for variant in site.variants:
+            try:
+                edits = make(variant, read)
+            except Mismatch as mismatch:
+                misfits.append((variant, mismatch.problem))
+                continue
+            if not changes_nothing(edits, read):
+                fitting.append(_Verdict("applies", variant, edits))
+            elif any(content is not None for content in edits.values()) or self._deleted(variant):
+                return _Verdict(self._how_made(patch, variant), variant, edits)
+        if holds(site.fixed_if, read):
+            return _Verdict("upstream")
+        if site.only_if and not holds(site.only_if, read):
+            return _Verdict("not-applicable")
+        for verdict in fitting:
+            if verdict.variant and _is_open(verdict.variant, read):
+                return verdict
+        for variant, _ in misfits:
+            if variant in self._buried:
+                return _Verdict(self._who_made(patch, variant), variant)
+        return self._misfit(site, misfits, read)
+
+    def _misfit(self, site: Site, misfits: list[tuple[Variant, Problem]], read: Reader) -> _Verdict:
+        sources = [diff.source for v in site.variants for diff in v.diffs if diff.source]
+        adds_only = not sources and bool(misfits)
+        if not site.only_if and not adds_only and all(read(path) is None for path in sources):
+            path = sources[0] if sources else None
+            why = "there is no such file" if path else "it changes no file of the vLLM package"
+            return _Verdict("not-applicable", problem=self._blame(Problem(why, path), misfits))
+        candidates = [problem for variant, problem in misfits if _is_open(variant, read)]
+        problem = max(candidates, key=_likeness, default=Problem("no variant is for this code"))
+        return _Verdict("drifted", problem=self._blame(problem, misfits))
+
+    def _deleted(self, variant: Variant) -> bool:
+        """A file that is gone proves nothing, unless this installation is known to have had it."""
+        return any(self._tree.is_as_shipped(path, None) is False for path in variant.paths)
+
+    def _how_made(self, patch: Patch, variant: Variant) -> State:
+        paths = variant.paths
+        if any(path in self._edits for path in paths) and not is_made(variant, self._tree.read):
+            return "applies"  # by way of an earlier patch, which is not made yet either
+        is_baked_over = any(self._record.history(path) for path in paths)
+        if is_baked_over and not is_made(variant, self._record.original):
+            return "applied"
+        return self._who_made(patch, variant)
+
+    def _who_made(self, patch: Patch, variant: Variant) -> State:
+        entry = self._record.find(patch)
+        ours = entry.steps if entry else {}
+        for path in variant.paths:
+            if path in ours and ours[path].before != ours[path].after:
+                return "applied"
+            if self._tree.is_as_shipped(path, self._record.original(path)) is False:
+                return "applied"
+        return "upstream"
+
+    @cached_property
+    def _buried(self) -> list[Variant]:
+        """The variants that show in the tree once the later patches are lifted off it."""
+        found: list[Variant] = []
+        lifted: Edits = {}
+        for patch in reversed(self._patches):
+            for variant in (v for site in reversed(patch.sites) for v in site.variants):
+                before = unmake(variant, edited(self._tree.read, lifted))
+                if before is not None:
+                    if any(path in lifted for path in before):
+                        found.append(variant)
+                    lifted.update(before)
+        return found
+
+    def _blame(self, problem: Problem, misfits: list[tuple[Variant, Problem]]) -> Problem:
+        """Name the patch without which this one would have fitted."""
+        if problem.path is None:
+            return problem
+        for name, before in self._earlier_texts(problem.path):
+            if any(_fits(variant, edited(self._read, before)) for variant, _ in misfits):
+                return problem._replace(collides_with=name)
+        return problem
+
+    def _earlier_texts(self, path: str) -> Iterator[tuple[str, Edits]]:
+        """Each patch that changed the file, latest first, with the files as it found them."""
+        before: Edits = {}
+        for status in reversed(self._pending):
+            if path in status.changes:
+                before.update({each: change.before for each, change in status.changes.items()})
+                yield status.name, before
+        for entry in self._record.history(path):
+            before.update({p: self._record.content(s.before) for p, s in entry.steps.items()})
+            yield entry.name, before
+
+    def _notes(self, status: Status) -> Iterator[str]:
+        entry = self._record.find(status.patch)
+        if entry and not self._record.is_untouched(entry):
+            yield "its files were edited after it was baked"
+        elif not entry and any(e.digest == status.patch.digest for e in self._record.wiped):
+            yield "it was baked, but vLLM has been reinstalled or its files restored since"
+        elif not entry and status.state == "applied":
+            yield "its changes are in files that differ from the wheel's; vmend did not bake it"
+        if status.state == "applies" and not net_changes([status]):
+            yield "an earlier patch makes the same changes"
+
+
+def _is_open(variant: Variant, read: Reader) -> bool:
+    return not variant.only_if or holds(variant.only_if, read)
+
+
+def _fits(variant: Variant, read: Reader) -> bool:
+    try:
+        make(variant, read)
+    except Mismatch:
+        return False
+    return True
+
+
+def _likeness(problem: Problem) -> float:
+    """How near a variant came to fitting."""
+    if not problem.expected:
+        return -1
+    return sum(line in problem.found for line in problem.expected) / len(problem.expected)

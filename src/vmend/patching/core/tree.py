@@ -1,0 +1,55 @@
+"""An installed vLLM package, as it is on disk and as its wheel shipped it."""
+
+from __future__ import annotations
+
+import binascii
+import hashlib
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from .model import Content
+
+
+def fingerprint(content: Content) -> str | None:
+    return None if content is None else hashlib.sha256(content).hexdigest()
+
+
+class Tree:
+    """Reads each file once, so that one command sees one state."""
+
+    def __init__(self, package: Path, pretend: Mapping[str, Content] | None = None) -> None:
+        self.package = package
+        self._files = dict(pretend or {})
+
+    def read(self, path: str) -> Content:
+        if path not in self._files:
+            try:
+                self._files[path] = (self.package / path).read_bytes()
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                self._files[path] = None
+        return self._files[path]
+
+    def is_as_shipped(self, path: str, content: Content) -> bool | None:
+        """Whether the wheel had this content there. None if there is no RECORD to ask."""
+        if not self._wheel_record:
+            return None
+        row = b"\nvllm/%s," % path.encode(errors="surrogateescape")
+        if content is None:
+            return row not in self._wheel_record
+        digest = binascii.b2a_base64(hashlib.sha256(content).digest(), newline=False)
+        digest = digest.rstrip(b"=").replace(b"+", b"-").replace(b"/", b"_")
+        return row + b"sha256=" + digest in self._wheel_record
+
+    @cached_property
+    def build(self) -> str | None:
+        """Changes when another build of vLLM is installed."""
+        rows = sorted(row for row in self._wheel_record.splitlines() if b".py,sha256=" in row)
+        return fingerprint(b"".join(rows) or self.read("_version.py"))
+
+    @cached_property
+    def _wheel_record(self) -> bytes:
+        records = list(self.package.parent.glob("vllm-*.dist-info/RECORD"))
+        text = b"\n" + records[0].read_bytes() if len(records) == 1 else b""
+        # The RECORD of an editable install lists none of the package's files.
+        return text if b"\nvllm/__init__.py," in text else b""

@@ -1,0 +1,233 @@
+"""Read unified diffs as people really write them."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+import re
+from typing import NamedTuple
+
+from ...errors import InputError
+from .model import Hunk
+
+_MARKS = (b" ", b"+", b"-", b"\\")
+_RANGES = re.compile(rb"@@+ *-(\d+)(?:,(\d+))? +\+(\d+)(?:,(\d+))? *@@")
+_TIMESTAMP = re.compile(rb"\s+(\d{4}-\d\d-\d\d \d\d:\d\d|\w{3} \w{3} +\d+ \d\d:\d\d).*")
+_EPOCH = re.compile(rb"\s(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)?( [-+]\d{4})?\s*$")
+_BINARY = re.compile(rb"Binary files (.+) and (.+) differ")
+_GIT_HEADER = re.compile(
+    rb"(old mode|new mode|new file mode|deleted file mode|rename from|rename to|copy from|copy to"
+    rb"|index|similarity index|dissimilarity index|Binary files|GIT binary) (.*)"
+)
+_MAIL_START = re.compile(rb"From [0-9a-f]{40}|commit [0-9a-f]{7}")
+
+
+class Section(NamedTuple):
+    """One file's part of a diff, with its names as they were written."""
+
+    old_name: str | None  # None for a new file
+    new_name: str | None  # None for a deleted one
+    hunks: tuple[Hunk, ...] = ()
+    move: str | None = None  # "rename" or "copy"
+    is_binary: bool = False
+    is_link: bool = False
+    changes_mode: bool = False
+
+
+def split_lines(text: bytes) -> list[bytes]:
+    """Split at line feeds only. `splitlines` would also split at a lone carriage return."""
+    return io.BytesIO(text).readlines()
+
+
+class DiffReader:
+    """A cursor over a patch file. What is not part of a diff is left for the caller."""
+
+    def __init__(self, source: bytes, origin: str) -> None:
+        self._lines = split_lines(source.removeprefix(codecs.BOM_UTF8))
+        if self._lines and not self._lines[-1].endswith(b"\n"):
+            self._lines[-1] += b"\r\n" if self._lines[0].endswith(b"\r\n") else b"\n"
+        self._origin = origin
+        self._at = 0
+
+    @property
+    def done(self) -> bool:
+        return self._at >= len(self._lines)
+
+    def peek(self, ahead: int = 0) -> bytes:
+        at = self._at + ahead
+        return self._lines[at] if at < len(self._lines) else b""
+
+    def take(self) -> bytes:
+        self._at += 1
+        return self._lines[self._at - 1].rstrip(b"\r\n")
+
+    def error(self, message: str, ahead: int = 0) -> InputError:
+        return InputError(f"{self._origin}:{self._at + ahead + 1}: {message}")
+
+    def section(self) -> Section | None:
+        """The file's diff that starts at the cursor, if one does."""
+        line = self.peek()
+        if line.startswith(b"diff --git "):
+            return self._git_section()
+        if self._at_names():
+            return self._plain_section()
+        if binary := _BINARY.match(line):
+            self.take()
+            return Section(_name(binary[1]), _name(binary[2]), is_binary=True)
+        if line.startswith((b"diff --cc ", b"diff --combined ", b"***************")):
+            raise self.error("this is not a unified diff; make it with `diff -u` or `git diff`")
+        if _RANGES.match(line):
+            raise self.error("this hunk has no `---` and `+++` lines to name its file")
+        return None
+
+    def _at_names(self, ahead: int = 0) -> bool:
+        return self.peek(ahead).startswith(b"--- ") and self.peek(ahead + 1).startswith(b"+++ ")
+
+    def _git_section(self) -> Section:
+        old_name, new_name = _git_names(self.take().removeprefix(b"diff --git "))
+        fields = {}
+        while field := _GIT_HEADER.match(self.peek().rstrip(b"\r\n")):
+            fields[field[1].decode()] = field[2]
+            self.take()
+        section = Section(
+            None if "new file mode" in fields else old_name,
+            None if "deleted file mode" in fields else new_name,
+        )
+        if self._at_names():
+            section = self._plain_section()
+        for move in ("rename", "copy"):
+            if f"{move} from" in fields and f"{move} to" in fields:
+                names = _name(fields[f"{move} from"]), _name(fields[f"{move} to"])
+                section = Section(*names, section.hunks, move)
+        return section._replace(
+            is_binary="Binary files" in fields or "GIT binary" in fields,
+            is_link=any(value.endswith((b"120000", b"160000")) for value in fields.values()),
+            changes_mode="new mode" in fields,
+        )
+
+    def _plain_section(self) -> Section:
+        old_name, new_name = _name(self.take()[4:]), _name(self.take()[4:])
+        hunks = []
+        while self._reach_hunk():
+            hunks.append(self._hunk())
+        if old_name is None and new_name is None:
+            raise self.error("this diff names no file", -1)
+        if old_name and new_name and not hunks:
+            raise self.error(f"the diff of {new_name} has no hunk; is the file cut short?", -1)
+        return Section(old_name, new_name, tuple(hunk for hunk in hunks if hunk.old != hunk.new))
+
+    def _reach_hunk(self) -> bool:
+        """Move to this file's next hunk, past any prose that stands before it."""
+        ahead = 0
+        while not self._ends_file(ahead):
+            if self.peek(ahead).startswith(b"@@"):
+                self._at += ahead
+                return True
+            ahead += 1
+        return False
+
+    def _ends_file(self, ahead: int) -> bool:
+        line = self.peek(ahead)
+        return (
+            not line
+            or line.startswith((b"diff -", b"Binary files ", b"site:", b"support:", b"variant:"))
+            or bool(_MAIL_START.match(line))
+            or self._at_names(ahead)
+            or self._at_signature(ahead)
+        )
+
+    def _at_signature(self, ahead: int) -> bool:
+        """Whether the `-- ` that ends a mail is here, and not the removal of a line `- `."""
+        is_followed_by_hunk = self.peek(ahead + 1).startswith((*_MARKS, b"@@"))
+        return self.peek(ahead).rstrip() == b"--" and not is_followed_by_hunk
+
+    def _hunk(self) -> Hunk:
+        # A patch that was saved with CRLF has it on its own lines too, and not only on the file's.
+        saved_with_crlf = self.peek().endswith(b"\r\n")
+        ranges = _RANGES.match(self.take())
+        counts = (int(ranges[2] or 1), int(ranges[4] or 1)) if ranges else None
+        rows = self._rows(counts, saved_with_crlf)
+        if not any(row[:1] != b" " for row in rows) and _count(rows) != counts:
+            raise self.error("this hunk changes nothing; is the file cut short?", -1)
+        if _count(rows) != counts:
+            self._refuse_broken_hunk()
+        old = tuple(row[1:] for row in rows if row[:1] != b"+")
+        new = tuple(row[1:] for row in rows if row[:1] != b"-")
+        marks = b"".join(row[:1] for row in rows)
+        lead, trail = len(marks) - len(marks.lstrip()), len(marks) - len(marks.rstrip())
+        if not ranges:
+            return Hunk(old, new, lead, trail, None, None)
+        return Hunk(old, new, lead, trail, _index(ranges[1], old), _index(ranges[3], new))
+
+    def _rows(self, counts: tuple[int, int] | None, saved_with_crlf: bool) -> list[bytes]:
+        """The hunk's lines, each with its mark. The counts are often wrong, so they only advise."""
+        rows: list[bytes] = []
+        blanks = 0  # at the end of `rows`, without their space: context, or mere spacing
+        while self._continues_hunk(rows, counts):
+            line = self.peek()
+            self._at += 1
+            if saved_with_crlf and line.endswith(b"\r\n"):
+                line = line[:-2] + b"\n"
+            if line[:1] != b"\\":
+                is_blank = line in (b"\n", b"\r\n")
+                rows.append(b" " + line if is_blank else line)
+                blanks = blanks + 1 if is_blank else 0
+            elif rows:
+                rows[-1] = rows[-1].removesuffix(b"\n")
+        while blanks and _count(rows) != counts:
+            rows.pop()
+            blanks -= 1
+        return rows
+
+    def _continues_hunk(self, rows: list[bytes], counts: tuple[int, int] | None) -> bool:
+        line = self.peek()
+        if line[:2] == b"--":
+            if self._at_names():
+                # Or the removal of `-- x` and the addition of `++ y`, if the counts have room.
+                room = counts is not None and _count(rows) < counts
+                return room and not self.peek(2).startswith(b"@@")
+            if self._at_signature(0):
+                return _count([*rows, line]) == counts
+        return line[:1] in _MARKS or line in (b"\n", b"\r\n")
+
+    def _refuse_broken_hunk(self) -> None:
+        """A line without its mark ends a hunk early. The changes after it must not be lost."""
+        ahead = 0
+        while not self._ends_file(ahead) and not self.peek(ahead).startswith(b"@@"):
+            if self.peek(ahead).startswith((b"+", b"-")):
+                raise self.error("a line inside a hunk must start with a space, `+` or `-`")
+            ahead += 1
+
+
+def _count(rows: list[bytes]) -> tuple[int, int]:
+    marks = b"".join(row[:1] for row in rows)
+    return len(marks) - marks.count(b"+"), len(marks) - marks.count(b"-")
+
+
+def _index(number: bytes, lines: tuple[bytes, ...]) -> int:
+    """An empty range is numbered by the line before it."""
+    return max(int(number) - 1, 0) if lines else int(number)
+
+
+def _name(field: bytes) -> str | None:
+    """The path in a `---` or `+++` line, or None where it stands for no file."""
+    if _EPOCH.search(field):
+        return None
+    name = _TIMESTAMP.sub(b"", field.partition(b"\t")[0]).strip()
+    if len(name) > 1 and name[:1] == name[-1:] == b'"':
+        name = re.sub(rb"\\([0-3][0-7]{2}|.)", _unescape, name[1:-1])
+    return None if name in (b"/dev/null", b"a/dev/null", b"b/dev/null") else os.fsdecode(name)
+
+
+def _unescape(escape: re.Match[bytes]) -> bytes:
+    if len(escape[1]) == 3:
+        return bytes([int(escape[1], 8)])
+    return {b"t": b"\t", b"n": b"\n", b"r": b"\r"}.get(escape[1], escape[1])
+
+
+def _git_names(field: bytes) -> tuple[str | None, str | None]:
+    """Both names of a `diff --git` line. They may hold spaces, but are then of one length."""
+    words = field.split(b" ")
+    half = len(words) // 2
+    return _name(b" ".join(words[:half])), _name(b" ".join(words[half:]))
