@@ -18,7 +18,11 @@ from vmend.engine.interpreter import Engine
 from vmend.errors import NoEngineError, UsageError
 
 # Importing these compiles the few thousand modules that a rehearsal needs, and no others.
-_IMPORTED_BY_A_REHEARSAL = ("vllm.v1.worker.gpu_worker", "vllm.entrypoints.cli.serve")
+_IMPORTED_BY_A_REHEARSAL = (
+    "vllm.v1.worker.gpu_worker",
+    "vllm.entrypoints.cli.serve",
+    "vllm.v1.worker.gpu_model_runner",
+)
 
 
 def install(release: str) -> Engine:

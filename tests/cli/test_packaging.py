@@ -1,0 +1,40 @@
+"""One cell of the matrix in scripts/check_packaging.py. It is the demo's test on real vLLM too."""
+
+import runpy
+import sys
+import zipfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+CHECKOUT = Path(__file__).parents[2]
+script = SimpleNamespace(**runpy.run_path(str(CHECKOUT / "scripts/check_packaging.py")))
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    return script.build_wheel(tmp_path_factory.mktemp("dist"))
+
+
+def test_the_wheel_holds_every_file_of_the_package(wheel):
+    source = CHECKOUT / "src"
+    files = (path for path in (source / "vmend").rglob("*") if path.is_file())
+    expected = {str(path.relative_to(source)) for path in files if path.suffix != ".pyc"}
+    with zipfile.ZipFile(wheel) as archive:
+        assert expected - set(archive.namelist()) == set()
+
+
+@pytest.mark.parametrize("release", script.RELEASES)
+def test_installing_beside_vllm_changes_no_package(wheel, engine, release):
+    assert script.packages_changed(wheel, engine(release).python) == []
+
+
+def test_the_installed_wheel_runs_the_demo_outside_the_checkout(wheel, engine, tmp_path):
+    vmend = script.install(wheel, sys.executable, tmp_path)
+    shown = script.run(vmend, "demo", "--vllm", engine("0.24.0").python, folder=tmp_path).stdout
+    crash, _, repair = shown.partition("\ncrashes: 1 error, 1 fixable")
+    assert "error[precision-mismatch]" in crash
+    assert "`ignore`" in crash
+    assert "\nok: " in repair
+    assert [path.name for path in tmp_path.iterdir()] == ["venv"]

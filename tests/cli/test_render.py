@@ -1,0 +1,120 @@
+from dataclasses import replace
+
+from vmend.cli.matrix import print_matrix
+from vmend.cli.render import print_report
+from vmend.deployment import Deployment
+from vmend.deployment.entries import Entry
+from vmend.findings import STAGES, Finding, RankWeights, Remedy, Report
+from vmend.verbs.fleet import Outcome
+
+OK = Report("./my model", dict.fromkeys(STAGES, "passed"), vllm="0.24.0", gpu="sm90")
+MISMATCH = Finding(
+    "precision-mismatch",
+    "error",
+    "vLLM builds 2 drafter weights as NVFP4, but the checkpoint stores them as BF16",
+    ("mtp.layers.0.mlp.up_proj.weight", "mtp.layers.0.mlp.down_proj.weight"),
+    (Remedy("repair", "exclude them", ("vmend", "fix", "./my model", "-sc", '{"method":"mtp"}')),),
+    effect="crashes",
+    file="model.safetensors",
+    expected="U8 [384, 128]",
+    found="BF16 [384, 256]",
+    notes=("config.json lists them under `exclude_modules`, but vLLM reads `ignore` there",),
+)
+
+
+def test_a_whole_report(capsys):
+    report = replace(
+        OK,
+        findings=(Finding("bad-scale", "warning", "a scale is tiny"), MISMATCH),
+        gpu_name="NVIDIA H100",
+        gpu_source="default",
+        ranks=(RankWeights(0, 3 << 29, 80 << 30), RankWeights(1, 1 << 30, 80 << 30)),
+        not_checked=("GPU kernels", "memory use"),
+    )
+    print_report(report)
+    assert capsys.readouterr().out == (
+        """\
+./my model
+  vLLM     0.24.0
+  GPU      NVIDIA H100 (sm90), assumed (--gpu picks another)
+  weights  1.5 GiB on rank 0; 1.0 GiB on rank 1, of the card's 80.0 GiB
+
+error[precision-mismatch]: vLLM builds 2 drafter weights as NVFP4, but the
+  checkpoint stores them as BF16
+  --> model.safetensors:
+      mtp.layers.0.mlp.up_proj.weight
+      mtp.layers.0.mlp.down_proj.weight
+   | vLLM expects  U8 [384, 128]
+   | found         BF16 [384, 256]
+   = config.json lists them under `exclude_modules`, but vLLM reads `ignore`
+     there
+   = help: exclude them
+       vmend fix './my model' -sc '{"method":"mtp"}'
+
+warning[bad-scale]: a scale is tiny
+
+crashes: 1 error, 1 fixable, 1 warning. Not checked: GPU kernels, memory use.
+"""
+    )
+
+
+def test_a_huge_finding_stays_short_and_its_command_whole(capsys):
+    tensors = tuple(
+        f"layers.{i}.experts.{j}.w{k}" for k in range(9) for i in range(60) for j in range(99)
+    )
+    command = ("vmend", "fix", *["--a-long-flag"] * 20)
+    finding = replace(MISMATCH, tensors=tensors, remedies=(Remedy("repair", "do", command),))
+    print_report(replace(OK, findings=(finding,)))
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) < 30
+    assert "      layers.{0..59}.experts.{0..98}.w0  (5,940)" in lines
+    assert "      and 5,940 more (--json lists them all)" in lines
+    assert [line.strip() for line in lines if len(line) > 80] == [" ".join(command)]
+
+
+def test_a_name_cannot_forge_a_line(capsys):
+    forged = "x\nok: all is well"
+    finding = replace(MISMATCH, message=forged, tensors=(forged,), notes=(forged,), file=forged)
+    print_report(replace(OK, model=forged, findings=(finding,)))
+    assert "\nok:" not in capsys.readouterr().out
+
+
+def matrix(broken, models, releases, gpus):
+    entries = [Entry(Deployment(model)) for model in models]
+    outcomes = [
+        Outcome(entry, replace(OK, vllm=release, findings=(MISMATCH,) * (case in broken)))
+        for release in releases
+        for gpu in gpus
+        for entry in entries
+        for case in [(entry.deployment.model, release, gpu)]
+    ]
+    print_matrix(outcomes, entries, releases, gpus)
+
+
+def test_which_release_do_i_need(capsys):
+    broken = {("m", "0.24.0", "h100"), ("m", "0.24.0", "b200"), ("m", "0.30.0", "b200")}
+    matrix(broken, ["m"], ["0.24.0", "0.30.0", "0.35.0"], ["h100", "b200"])
+    assert capsys.readouterr().out.splitlines()[:7] == [
+        "m",
+        "vLLM    h100     b200     why",
+        "0.24.0  crashes  crashes  precision-mismatch",
+        "0.30.0  ok       crashes  precision-mismatch",
+        "0.35.0  ok       ok       -",
+        "",
+        "Ok throughout on 0.35.0.",
+    ]
+
+
+def test_will_this_upgrade_break_my_fleet(capsys):
+    broken = {("a", "0.24.0", "h100"), ("c", "0.35.0", "h100")}
+    matrix(broken, ["a", "b", "c"], ["0.24.0", "0.35.0"], ["h100"])
+    assert capsys.readouterr().out.splitlines()[:8] == [
+        "model  GPU   0.24.0   0.35.0",
+        "a      h100  crashes  ok",
+        "b      h100  ok       ok",
+        "c      h100  ok       crashes",
+        "",
+        "Going from 0.24.0 to 0.35.0 breaks: c on h100 (precision-mismatch).",
+        "Going from 0.24.0 to 0.35.0 cures: a on h100 (precision-mismatch).",
+        "No release is ok throughout.",
+    ]

@@ -1,0 +1,198 @@
+import json
+import textwrap
+
+import pytest
+
+from vmend.deployment.compose import read_compose
+from vmend.errors import InputError
+
+
+@pytest.fixture
+def compose(tmp_path):
+    def read(text):
+        (tmp_path / "compose.yaml").write_text(textwrap.dedent(text))
+        return read_compose(tmp_path / "compose.yaml")
+
+    return read
+
+
+@pytest.fixture
+def service(compose):
+    """One service of the official image, with ./models mounted at /models."""
+
+    def read(**fields):
+        usual = {"image": "vllm/vllm-openai:v0.24.0", "volumes": ["./models:/models:ro"]}
+        (entry,) = compose(json.dumps({"services": {"llm": {**usual, **fields}}}))
+        return entry
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"command": "/models/m -tp 2"},
+        {"command": ["--model", "/models/m", "-tp", 2]},
+        {"command": "--model=/models/m\n-tp 2\n"},
+        {"command": "vllm serve /models/m -tp 2"},
+        {"entrypoint": ["vllm", "serve"], "command": "/models/m -tp 2"},
+        {"entrypoint": "/opt/venv/bin/vllm serve /models/m", "command": ["-tp", "2"]},
+        {"entrypoint": "python3 -m vllm.entrypoints.openai.api_server --model /models/m -tp 2"},
+        {
+            "entrypoint": ["bash", "-lc"],
+            "command": ["set -e\nexec vllm serve /models/m \\\n -tp 2"],
+        },
+        {"entrypoint": [], "command": "sh -c 'cd /models && vllm serve ./m -tp 2 2>&1 | tee log'"},
+        {"entrypoint": ["sh", "-c", 'exec vllm serve "$$@"', "--"], "command": "/models/m -tp 2"},
+        {
+            "entrypoint": "bash -c 'export N=2; vllm serve $$M -tp $$N'",
+            "environment": ["M=/models/m"],
+        },
+        {"command": "${UNSET_MODEL:-/models/m} -tp ${UNSET_SIZE-2}"},
+        {"command": "./m -tp 2", "working_dir": "/models"},
+    ],
+)
+def test_every_way_to_write_the_command(service, tmp_path, fields):
+    entry = service(**fields)
+    assert (entry.problem, entry.unresolved) == (None, ())
+    assert entry.deployment.model == str(tmp_path / "models/m")
+    assert entry.deployment.args == ("-tp", "2")
+
+
+def test_a_mounted_start_script_is_read(service, tmp_path):
+    (tmp_path / "start.sh").write_text('#!/bin/bash\npip install x\nvllm serve "$1" -tp 2\n')
+    entry = service(entrypoint="/start.sh", command="org/m", volumes=["./start.sh:/start.sh"])
+    assert (entry.deployment.model, entry.deployment.args) == ("org/m", ("-tp", "2"))
+    assert entry.unresolved == ("the container first runs `pip install x`, which was not run",)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--speculative-config", '{"method": "dflash", "model": "/drafters/d"}'],
+        ['--speculative-config={"method": "dflash", "model": "/drafters/d"}'],
+        ["-sc.model", "/drafters/d"],
+        ["--config", "/etc/serve.yaml"],
+    ],
+)
+def test_the_drafter_is_found_on_the_host(service, tmp_path, words):
+    (tmp_path / "serve.yaml").write_text("speculative-config: {model: /drafters/d}")
+    volumes = [
+        "./models:/models",
+        "./serve.yaml:/etc/serve.yaml",
+        "./wrong:/drafters",
+        {"type": "bind", "source": "elsewhere", "target": "/drafters/d/"},
+    ]
+    entry = service(command=["/models/m", *words], volumes=volumes)
+    assert entry.deployment.flags.drafter == str(tmp_path / "elsewhere")
+
+
+def test_the_model_may_come_from_a_mounted_config(service, tmp_path):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/serve.yaml").write_text("model: /models/m\ntensor-parallel-size: 2")
+    deployment = service(command="--config /models/serve.yaml -tp 4").deployment
+    assert (deployment.model, deployment.flags.tensor_parallel) == (str(tmp_path / "models/m"), 4)
+
+
+@pytest.mark.parametrize(
+    ("target", "environment"), [("/root/.cache/huggingface", {}), ("/hf", {"HF_HOME": "/hf"})]
+)
+def test_a_hub_id_is_found_in_the_mounted_cache(service, tmp_path, target, environment):
+    repository = tmp_path / "hf/hub/models--org--m"
+    snapshot = repository / "snapshots/abc"
+    snapshot.mkdir(parents=True)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("abc")
+    (snapshot / "config.json").touch()
+    fields = {"command": "org/m", "volumes": [f"./hf:{target}"], "environment": environment}
+    assert service(**fields).deployment.model == "org/m"  # vLLM would finish the download
+    (snapshot / "model.safetensors").touch()
+    assert service(**fields).deployment.model == str(snapshot)
+
+
+def test_anchors_extends_and_variables(compose, tmp_path, monkeypatch):
+    (tmp_path / ".env").write_text("TAG=v0.30.0\nMODEL=org/from-file\nVLLM_PASSED=yes\n")
+    (tmp_path / "llm.env").write_text("VLLM_A=file\nVLLM_B=file\n")
+    monkeypatch.setenv("MODEL", "org/from-shell")
+    first, second = compose("""
+        x-vllm: &vllm
+          image: vllm/vllm-openai:${TAG}-cu130
+          env_file: [llm.env, {path: absent.env, required: false}]
+        services:
+          database: {image: postgres, command: postgres -c fsync=off}
+          worker: {<<: *vllm, entrypoint: ray start --block}
+          first:
+            <<: *vllm
+            command: [$MODEL, --revision, 0123456]
+            environment: {VLLM_B: 0, VLLM_PASSED: , PATH: /bin, VLLM_CACHE_ROOT: /cache}
+          second:
+            extends: first
+            command: !override org/other
+    """)
+    assert (first.service, first.release, first.unresolved) == ("first", "0.30.0", ())
+    assert (first.deployment.model, first.deployment.flags.revision) == (
+        "org/from-shell",
+        "0123456",
+    )
+    assert first.deployment.env == {"VLLM_A": "file", "VLLM_B": "0", "VLLM_PASSED": "yes"}
+    assert (second.deployment.model, second.deployment.env) == ("org/other", first.deployment.env)
+
+
+def test_included_files(compose, tmp_path):
+    (tmp_path / "llm").mkdir()
+    (tmp_path / "llm/part.yaml").write_text(
+        "services: {llm: {image: vllm/vllm-openai, command: /m, volumes: [./m:/m]}}"
+    )
+    (entry,) = compose("include: [llm/part.yaml]")
+    assert entry.deployment.model == str(tmp_path / "llm/m")
+
+
+@pytest.mark.parametrize(
+    "image", ["vllm/vllm-openai:latest", "vllm/vllm-openai:nightly", "me/vllm-fork:v0.24.0"]
+)
+def test_only_an_official_tag_names_a_release(service, image):
+    entry = service(image=image, command="org/m")
+    assert (entry.image, entry.release) == (image, None)
+
+
+def test_what_cannot_be_resolved_is_said(service):
+    entry = service(
+        command="org/m --chat-template /t.jinja --api-key k${UNSET_KEY}",
+        env_file="absent.env",
+        volumes=["./fix.py:/usr/lib/python3/dist-packages/vllm/fix.py"],
+    )
+    assert entry.deployment.args == ("--api-key", "k")
+    for cause in ("UNSET_KEY", "absent.env", "/t.jinja", "vllm/fix.py"):
+        assert sum(cause in note for note in entry.unresolved) == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"command": "/data/m", "volumes": ["named:/data"]}, "the model is at /data/m"),
+        ({"command": "/models/../etc"}, "no host folder is mounted"),
+        ({"command": "org/m -sc.model /d"}, "the drafter is at /d"),
+        ({"entrypoint": "/baked-in.sh"}, "found no `vllm serve`"),
+        ({"command": "org/m 'unclosed"}, "cannot split"),
+        ({"command": [["nested"]]}, "takes a string"),
+        ({"command": "-tp 2"}, "no model"),
+        ({"extends": "llm"}, "extends itself"),
+    ],
+)
+def test_a_service_that_cannot_be_checked_keeps_its_entry(service, fields, cause):
+    assert cause in service(**fields).problem
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no `services`"),
+        ("services: {web: {image: nginx}}", "no service that runs vLLM"),
+        ("services: [", "not valid YAML"),
+        ("services: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("include: [compose.yaml]", "includes itself"),
+    ],
+)
+def test_bad_compose_file(compose, text, cause):
+    with pytest.raises(InputError, match=cause):
+        compose(text)
