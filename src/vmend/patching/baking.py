@@ -17,6 +17,12 @@ from vmend.patching.core.wording import explain_misfits
 from vmend.patching.loading import answers_to, named_patches
 
 
+class MisfitError(RefusedError):
+    def __init__(self, message: str, statuses: list[Status]) -> None:
+        super().__init__(message)
+        self.statuses = statuses
+
+
 def judge(patches: Sequence[Patch], package: Path, python: Path | None = None) -> list[Status]:
     """The state of each patch in the `vllm/` folder. `python` is its interpreter, if known."""
     with journal.opened(package) as tree:
@@ -48,7 +54,7 @@ def apply(patches: Sequence[Patch], package: Path, python: Path | None = None) -
         record = Record(tree)
         statuses = judge_stack(patches, tree, record, Compiler(python=python))
         if misfits := explain_misfits(statuses):
-            raise RefusedError(f"nothing was changed in {package}\n{misfits}")
+            raise MisfitError(f"nothing was changed in {package}\n{misfits}", statuses)
         pending = [status for status in statuses if status.state == "applies"]
         if pending:
             kept = [_superseded(entry, pending) for entry in record.entries]
@@ -136,7 +142,7 @@ def _choose(refs: Sequence[str], tree: Tree, record: Record) -> tuple[list[Entry
                 "of what it replaced; nothing was changed"
             )
     live = [entry for entry in record.entries if entry in chosen]
-    outcome = dict.fromkeys((each.name for each in (*chosen, *absent)), False)
+    outcome = {entry.name: False for entry in chosen} | {patch.name: False for patch in absent}
     return live, outcome | {entry.name: True for entry in live}
 
 

@@ -83,8 +83,16 @@ def _needs_first(given: list[Patch]) -> list[Patch]:
     return [*ordered.values()]
 
 
+def reference_to(patch: Patch, folder: Path) -> str:
+    """What a patch file in `folder` writes after `needs:` to mean this patch."""
+    if patch.path is None or patch.path.is_relative_to(_CATALOGUE):
+        return patch.name
+    return os.path.relpath(patch.path, folder)
+
+
 def answers_to(patch: Patch, need: str) -> bool:
-    return patch.name in (need, _name_of(Path(need)))
+    file_name = patch.path and _name_of(patch.path)
+    return need == patch.name or _name_of(Path(need)) in (patch.name, file_name)
 
 
 def _needed(need: str, patch: Patch, given: list[Patch]) -> Patch:

@@ -69,8 +69,7 @@ def export(patches: Sequence[Patch], folder: Path) -> None:
 
 
 def _judge_alone(patch: Patch) -> Status:
-    paths = {path for site in patch.sites for variant in site.variants for path in variant.paths}
-    problems = (*map(Problem, patch.refusals), *beyond_a_hook(sorted(paths)))
+    problems = (*map(Problem, patch.refusals), *beyond_a_hook(patch.paths))
     return Status(patch, "drifted" if problems else "applies", {}, problems=problems)
 
 

@@ -14,6 +14,7 @@ from importlib.util import MAGIC_NUMBER, decode_source, source_hash
 from types import CodeType, ModuleType
 from typing import Any
 
+from . import graphs
 from .model import Content
 
 _STOCK_LOADERS = (
@@ -21,7 +22,6 @@ _STOCK_LOADERS = (
     (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
     (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
 )
-_GRAPH_CACHE_MODULES = ("vllm.compilation.caching",)
 
 
 class Sources:
@@ -75,8 +75,8 @@ class PatchedLoader(machinery.SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        if self.name in _GRAPH_CACHE_MODULES:
-            _hash_patched_text(module, self._sources)
+        if self.name == graphs.MODULE:
+            graphs.hash_patched_text(module, self._sources.text)
 
 
 class _FolderFinder(machinery.FileFinder):
@@ -99,7 +99,7 @@ class _FolderFinder(machinery.FileFinder):
                 return self._patched_spec(fullname, file, search)
         if spec is None or spec.origin is None or spec.origin in files:
             return self._namespace_spec(fullname, base)
-        if fullname in _GRAPH_CACHE_MODULES:
+        if fullname == graphs.MODULE:
             return self._patched_spec(fullname, spec.origin, spec.submodule_search_locations)
         return spec
 
@@ -200,30 +200,3 @@ def _print_tracebacks_in_python() -> None:
         sys.excepthook = excepthook
     if threading.excepthook is threading.__excepthook__:
         threading.excepthook = thread_excepthook
-
-
-def _hash_patched_text(caching: ModuleType, sources: Sources) -> None:
-    """Let vLLM reuse a graph that it compiled ahead of time from a patched file.
-
-    It compares the source that it traced with the file on disk. Those two never agree under an
-    overlay, so it would compile again at every start.
-    """
-    stock = getattr(caching, "_compute_code_hash_with_content", None)
-    stock_from_disk = getattr(caching, "_compute_code_hash", None)
-    if stock is None or stock_from_disk is None:
-        return
-
-    def from_files(files: set[str]) -> Any:
-        if not any(file in sources.files for file in files):
-            return stock_from_disk(files)
-        texts = {file: sources.text(file) for file in files}
-        return stock({file: _read(file) if t is None else t for file, t in texts.items()})
-
-    vars(caching)["_compute_code_hash"] = from_files
-
-
-def _read(file: str) -> str:
-    if not os.path.isfile(file):
-        return ""
-    with open(file, "rb") as stream:
-        return decode_source(stream.read())

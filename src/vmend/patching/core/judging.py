@@ -70,7 +70,8 @@ class _Stack:
             SiteStatus(site.label, verdict.state, verdict.variant and verdict.variant.label)
             for site, verdict in verdicts
         )
-        state = min((site.state for site in sites), key=_PRECEDENCE.index, default="not-applicable")
+        states = {site.state for site in sites} or {"not-applicable"}
+        state = next(state for state in _PRECEDENCE if state in states)
         # A site whose files are missing is a problem only if no other site has a better state.
         problems = [v.problem for _, v in verdicts if v.problem and v.state == state]
         changes = {path: Change(self._read(path), after) for path, after in edits.items()}

@@ -92,6 +92,10 @@ class Patch(NamedTuple):
     notes: tuple[str, ...] = ()  # what was left out of the file, and why
     refusals: tuple[str, ...] = ()  # what it asks for that no patch may do
 
+    @property
+    def paths(self) -> list[str]:
+        return sorted({path for site in self.sites for v in site.variants for path in v.paths})
+
 
 class Problem(NamedTuple):
     """Why a patch does not fit."""

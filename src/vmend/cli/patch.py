@@ -1,0 +1,168 @@
+"""`vmend patch list | status | apply | revert | diff | export | capture`"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from vmend.cli import options, patch_output
+from vmend.cli.terminal import Styled, did_you_mean, emit, log, plural, say, shell_line
+from vmend.errors import RefusedError, UsageError
+from vmend.patching import baking, catalogue, load_patches
+from vmend.patching.core.judging import net_changes
+from vmend.patching.core.wording import explain_misfits
+from vmend.patching.target import find_target
+
+
+def main(argv: list[str]) -> int:
+    if not argv or argv[0] in ("-h", "--help"):
+        (say if argv else log)(_overview())
+        return 0 if argv else 2
+    action, *words = argv
+    if action not in _ACTIONS:
+        hint = did_you_mean(action, _ACTIONS) or "; see `vmend patch --help`"
+        raise UsageError(f"unknown action {action!r}{hint}")
+    # After `--`, capture's words are the script's.
+    end = words.index("--") if "--" in words else len(words)
+    chosen = _parser(action).parse_intermixed_args(words[:end])
+    if action == "capture":
+        chosen.args = words[end + 1 :]
+    else:
+        chosen.patches += words[end + 1 :]
+    if action in ("apply", "export") and not chosen.patches:
+        raise UsageError(f"name the patches to {action}; `vmend patch list` shows the catalogue")
+    _ACTIONS[action][0](chosen)
+    return 0
+
+
+def _list(chosen: argparse.Namespace) -> None:
+    patches = load_patches(chosen.patches) if chosen.patches else catalogue()
+    patch_output.print_patches(patches, as_json=chosen.json)
+
+
+def _status(chosen: argparse.Namespace) -> None:
+    patches = load_patches(chosen.patches)
+    package, python = find_target(chosen.vllm)
+    if not patches:
+        known = (*baking.baked_patches(package), *catalogue())
+        patches = [*{patch.digest: patch for patch in known}.values()]
+    patch_output.print_statuses(baking.judge(patches, package, python), as_json=chosen.json)
+
+
+def _apply(chosen: argparse.Namespace) -> None:
+    patches = load_patches(chosen.patches)
+    try:
+        statuses = baking.apply(patches, *find_target(chosen.vllm))
+    except baking.MisfitError as refusal:
+        if chosen.json:
+            for status in refusal.statuses:
+                emit({**patch_output.status_document(status), "changed": False})
+        raise
+    patch_output.print_applied(statuses, as_json=chosen.json)
+
+
+def _revert(chosen: argparse.Namespace) -> None:
+    outcome = baking.revert(chosen.patches, *find_target(chosen.vllm))
+    patch_output.print_reverted(outcome, as_json=chosen.json)
+
+
+def _diff(chosen: argparse.Namespace) -> None:
+    from vmend.patching.diffing import unified_diff
+
+    patches = load_patches(chosen.patches)
+    package, python = find_target(chosen.vllm)
+    statuses = baking.judge(patches, package, python)
+    if misfits := explain_misfits(statuses):
+        raise RefusedError(f"these patches do not fit {package}\n{misfits}")
+    statuses = [*baking.baked_changes(package, patches or None), *statuses]
+    changes = net_changes(statuses)
+    diff = unified_diff(changes)
+    if chosen.json:
+        files = [f"vllm/{path}" for path in sorted(changes)]
+        emit({"schema": 1, "files": files, "diff": diff.decode(errors="surrogateescape")})
+    elif sys.stdout.isatty():
+        patch_output.print_diff(diff)
+    else:  # for `patch` or a file, which need the very bytes
+        sys.stdout.buffer.write(diff)
+
+
+def _export(chosen: argparse.Namespace) -> None:
+    from vmend.patching import overlay
+
+    patches = load_patches(chosen.patches)
+    # The overlay is for a vLLM elsewhere, so it is judged here only against one that is named.
+    package, python = find_target(chosen.vllm) if chosen.vllm else (None, None)
+    overlay.require_fit(patches, package, python)
+    folder = chosen.output.absolute()
+    overlay.export(patches, folder)
+    patch_output.log_notes(patches)
+    if chosen.json:
+        emit({"schema": 1, "path": str(folder), "patches": [patch.name for patch in patches]})
+    else:
+        say(f"Wrote an overlay of {', '.join(patch.name for patch in patches)}. To switch it on:")
+        say(f"  export PYTHONPATH={shell_line([str(folder)])}${{PYTHONPATH:+:$PYTHONPATH}}")
+
+
+def _capture(chosen: argparse.Namespace) -> None:
+    from vmend.patching.capture import capture
+
+    earlier = load_patches(chosen.patch)
+    package, python = find_target(chosen.vllm)
+    log(Styled("note", "cyan"), f": this runs the code of {chosen.script}, with your rights")
+    captured = capture(
+        chosen.script, chosen.args, chosen.output, package=package, python=python, earlier=earlier
+    )
+    files = [f"vllm/{path}" for path in captured.files]
+    if chosen.json:
+        emit({"schema": 1, "path": str(chosen.output), "files": files, "notes": captured.notes})
+        return
+    say(f"Wrote {chosen.output}, which changes {plural(len(files), 'file')}:")
+    for line in (*files, *captured.notes):
+        say(f"  {line}")
+
+
+def _parser(action: str) -> argparse.ArgumentParser:
+    summary = _ACTIONS[action][1]
+    parser = options.new_parser(f"vmend patch {action}", f"{summary[0].upper()}{summary[1:]}.")
+    if action == "capture":
+        parser.usage = "vmend patch capture SCRIPT -o FILE [options] [-- ARGS]"
+        parser.epilog = (
+            "This runs the script's code with your rights, and is no sandbox. "
+            "{vllm} in ARGS is the copy's vllm/ folder. The script sees each --patch applied."
+        )
+        parser.add_argument("script", type=Path, metavar="SCRIPT", help="Python or shell")
+        options.add_patch(parser)
+    else:
+        parser.add_argument("patches", nargs="*", metavar="P", help=_P)
+    if action in ("export", "capture"):
+        kind = "DIR" if action == "export" else "FILE"
+        parser.add_argument("-o", "--output", type=Path, required=True, metavar=kind)
+    parser.add_argument("--vllm", metavar="X", help=_X)
+    options.add_json(parser)
+    return parser
+
+
+def _overview() -> str:
+    actions = "\n".join(f"  {name:<8} {summary}" for name, (_, summary) in _ACTIONS.items())
+    return (
+        f"usage: vmend patch ACTION [P ...] [--vllm X] [--json]\n\nactions:\n{actions}\n\n"
+        f"P is {_P}.\n`vmend patch ACTION --help` shows an action's options."
+    )
+
+
+_P = "a catalogue entry, a patch file, or a folder of patch files"
+_X = (
+    "the vLLM: a folder that holds vllm/, a Python interpreter or a release number "
+    "(default: the one importable here, else the `vllm` on PATH)"
+)
+_ACTIONS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
+    "list": (_list, "describe patches (default: the catalogue)"),
+    "status": (_status, "judge patches against a vLLM (default: the catalogue, and what is baked)"),
+    "apply": (_apply, "bake patches into vLLM's files, all or none"),
+    "revert": (_revert, "take baked patches out again (default: all)"),
+    "diff": (_diff, "show what patches change in this vLLM (default: what is baked)"),
+    "export": (_export, "write an overlay: a folder that patches vLLM when it is on PYTHONPATH"),
+    "capture": (_capture, "run a patch script against a copy of vLLM, and save what it changed"),
+}

@@ -1,0 +1,130 @@
+"""What `vmend patch` prints, as text and as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from vmend.cli.terminal import Style, Styled, emit, log, one_line, plural, say, say_wrapped
+from vmend.patching.core.judging import net_changes
+from vmend.patching.core.model import Patch, Problem, Status
+from vmend.patching.core.wording import explain
+
+_STATE_STYLES: dict[str, Style] = {"applies": "cyan", "applied": "green", "drifted": "red"}
+_STATE_WIDTH = len("not-applicable")
+_DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}
+_MOST_NOTES = 10
+
+
+def print_patches(patches: Sequence[Patch], *, as_json: bool) -> None:
+    for patch in patches:
+        document = _patch_document(patch)
+        if as_json:
+            emit(document)
+            continue
+        say(Styled(one_line(patch.name), "bold"))
+        say_wrapped(["  "], patch.reason or f"Changes {plural(len(document['files']), 'file')}.")
+        details = {
+            "upstream": patch.upstream,
+            "drop when": patch.drop_when,
+            "needs": ", ".join(patch.needs),
+        }
+        for label, text in details.items():
+            if text:
+                say_wrapped(["  ", Styled(f"{label}: ", "dim")], text, indent="    ")
+
+
+def print_statuses(statuses: Sequence[Status], *, as_json: bool) -> None:
+    for status in statuses:
+        if as_json:
+            emit(status_document(status))
+        else:
+            _print_status(status, "")
+
+
+def print_applied(statuses: Sequence[Status], *, as_json: bool) -> None:
+    """`statuses` are those from before the patches were baked."""
+    for before in statuses:
+        changed = before.state == "applies"
+        status = _as_baked(before) if changed else before
+        if as_json:
+            emit({**status_document(status), "changed": changed})
+        elif changed:
+            _print_status(status, f" ({plural(len(net_changes([status])), 'file')} changed)")
+        else:
+            _print_status(status, " (nothing to do)")
+
+
+def print_reverted(outcome: Mapping[str, bool], *, as_json: bool) -> None:
+    for name, changed in outcome.items():
+        if as_json:
+            emit({"schema": 1, "name": name, "changed": changed})
+        else:
+            word = Styled("reverted ", "green") if changed else Styled("not baked", "dim")
+            say(word, "  ", one_line(name))
+    if not outcome and not as_json:
+        say("No patch is baked into this vLLM.")
+
+
+def print_diff(diff: bytes) -> None:
+    for line in diff.decode(errors="replace").split("\n")[:-1]:
+        style = _DIFF_STYLES.get(line[:1])
+        say(Styled(line, style) if style else line)
+
+
+def log_notes(patches: Sequence[Patch]) -> None:
+    for patch in patches:
+        for note in _abridged(patch.notes):
+            log(Styled("note", "cyan"), f": {one_line(patch.name)}: {one_line(note)}")
+
+
+def status_document(status: Status) -> dict[str, Any]:
+    return {
+        "schema": 1,
+        "name": status.name,
+        "state": status.state,
+        "sites": [site._asdict() for site in status.sites],
+        "problems": [_problem_document(problem) for problem in status.problems],
+        "notes": status.notes,
+    }
+
+
+def _problem_document(problem: Problem) -> dict[str, Any]:
+    return {**problem._asdict(), "path": problem.path and f"vllm/{problem.path}"}
+
+
+def _patch_document(patch: Patch) -> dict[str, Any]:
+    return {
+        "schema": 1,
+        "name": patch.name,
+        "reason": patch.reason,
+        "upstream": patch.upstream,
+        "drop_when": patch.drop_when,
+        "needs": patch.needs,
+        "path": patch.path and str(patch.path),
+        "files": [f"vllm/{path}" for path in patch.paths],
+        "notes": (*patch.notes, *patch.refusals),
+    }
+
+
+def _as_baked(status: Status) -> Status:
+    sites = (s._replace(state="applied") if s.state == "applies" else s for s in status.sites)
+    return status._replace(state="applied", sites=tuple(sites), notes=status.patch.notes)
+
+
+def _print_status(status: Status, remark: str) -> None:
+    state = Styled(status.state, _STATE_STYLES.get(status.state, "dim"))
+    say(state, " " * (_STATE_WIDTH + 2 - len(status.state)), one_line(status.name), remark)
+    if len({site.state for site in status.sites}) > 1:
+        for site in status.sites:
+            say(f"  site {one_line(site.label)}: {site.state}")
+    for line in (line for problem in status.problems for line in explain(problem)):
+        say(f"  {line}")
+    for note in _abridged(status.notes):
+        say("  ", Styled("note", "dim"), f": {one_line(note)}")
+
+
+def _abridged(notes: Sequence[str]) -> Sequence[str]:
+    if len(notes) <= _MOST_NOTES + 1:
+        return notes
+    return [*notes[:_MOST_NOTES], f"and {len(notes) - _MOST_NOTES} more; --json lists them all"]

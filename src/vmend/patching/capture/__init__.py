@@ -1,0 +1,152 @@
+"""Run a patch script against a scratch copy of vLLM, and keep what it changed as a patch."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from vmend.errors import InputError, RefusedError, UsageError
+from vmend.patching import journal
+from vmend.patching.capture.scratch import Scratch
+from vmend.patching.core.judging import judge_stack, net_changes
+from vmend.patching.core.model import Change, Patch
+from vmend.patching.core.patchfile import FORMAT, parse_patch
+from vmend.patching.core.record import Record
+from vmend.patching.core.syntax import Compiler
+from vmend.patching.core.wording import explain, explain_misfits
+from vmend.patching.diffing import unified_diff
+from vmend.patching.loading import reference_to
+
+_BACKUP = re.compile(r"(.+?)(~|\.(orig|bak|backup|old|pre)\b.*)")
+
+
+class Captured(NamedTuple):
+    files: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def capture(
+    script: Path,
+    args: Sequence[str],
+    output: Path,
+    *,
+    package: Path,
+    python: Path | None = None,
+    earlier: Sequence[Patch] = (),
+) -> Captured:
+    """Runs the script's code. It sees `earlier` applied, and the result needs them."""
+    command = [*_interpreter_for(script, package, python), str(script.absolute())]
+    _require_writable(output, package)
+    with journal.opened(package) as tree, tempfile.TemporaryDirectory(prefix="vmend-") as root:
+        compiler = Compiler(python=python)
+        statuses = judge_stack(earlier, tree, Record(tree), compiler)
+        if misfits := explain_misfits(statuses):
+            raise RefusedError(f"the patches to build on do not fit {package}\n{misfits}")
+        scratch = Scratch(Path(root).resolve(), package)
+        scratch.fill(net_changes(statuses))
+        command += (_redirected(arg, package, scratch) for arg in args)
+        _run(command, script, scratch, python)
+        changes, notes = _without_backups(scratch.changes(), scratch.package)
+    if not changes:
+        raise RefusedError(f"{script} changed nothing in vLLM, so no patch was written")
+    text = _header(script, earlier, output) + unified_diff(changes)
+    _require_sound(parse_patch(text, output.name), changes, compiler)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_bytes(text)
+    return Captured(tuple(sorted(changes)), notes)
+
+
+def _interpreter_for(script: Path, package: Path, python: Path | None) -> list[str]:
+    try:
+        source = os.fsdecode(script.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {script}: {error.strerror}") from None
+    if _real_path(package).search(source):
+        raise RefusedError(
+            f"{script} names {package} itself, so it would edit the real tree; "
+            "let it take that folder as an argument, and pass `-- {vllm}`"
+        )
+    first_line = source.partition("\n")[0]
+    if script.suffix != ".py" and first_line.startswith("#!") and "python" not in first_line:
+        return first_line[2:].strip().split(None, 1)
+    return ["bash"] if script.suffix in (".sh", ".bash") else [str(python or sys.executable)]
+
+
+def _real_path(package: Path) -> re.Pattern[str]:
+    spellings = (re.escape(str(path)) for path in (package.absolute(), package.resolve()))
+    return re.compile(rf"(?<![\w./-])({'|'.join(spellings)})(?![\w.-])")
+
+
+def _redirected(arg: str, package: Path, scratch: Scratch) -> str:
+    """An argument that names the real package, or the folder that holds it, means the copy."""
+    option, equals, value = arg.rpartition("=") if arg.startswith("-") else ("", "", arg)
+    if value and os.path.exists(value):
+        place, real = Path(value).resolve(), package.resolve()
+        if place.is_relative_to(real):
+            return f"{option}{equals}{scratch.package / place.relative_to(real)}"
+        if place == package.parent.resolve():
+            return f"{option}{equals}{scratch.site}"
+    return arg.replace("{vllm}", str(scratch.package))
+
+
+def _require_writable(output: Path, package: Path) -> None:
+    if output.resolve().is_relative_to(package.resolve()):
+        raise UsageError(f"{output} is inside vLLM, which `capture` never changes")
+    if output.is_dir():
+        raise UsageError(f"{output} is a folder; -o takes the name of a file")
+    if output.is_file() and (content := output.read_bytes()):
+        try:
+            parse_patch(content, output.name)
+        except InputError:
+            raise UsageError(f"{output} exists and is not a patch; name another file") from None
+
+
+def _run(command: list[str], script: Path, scratch: Scratch, python: Path | None) -> None:
+    environment = scratch.environment(python or Path(sys.executable))
+    folder = scratch.working_folder(Path.cwd())
+    try:
+        # Our stdout is for the answer, so the script prints to stderr.
+        status = subprocess.run(command, env=environment, cwd=folder, stdout=2).returncode
+    finally:
+        touched = scratch.restore_real_tree()
+    if touched:
+        raise RefusedError(
+            f"{script} found the real vLLM and wrote to {', '.join(touched)}. The Python and data "
+            "files are restored; let the script take the folder as an argument, `-- {vllm}`"
+        )
+    if status:
+        raise RefusedError(f"{script} ended with status {status}, so no patch was written")
+    if strays := scratch.strays():
+        raise RefusedError(f"{script} wrote {', '.join(strays)} beside vLLM, where no patch can")
+
+
+def _without_backups(
+    changes: dict[str, Change], package: Path
+) -> tuple[dict[str, Change], tuple[str, ...]]:
+    matches = (_BACKUP.fullmatch(path) for path, change in changes.items() if change.before is None)
+    backups = sorted(match[0] for match in matches if match and (package / match[1]).is_file())
+    notes = tuple(f"left out vllm/{path}, which is a backup copy" for path in backups)
+    return {path: change for path, change in changes.items() if path not in backups}, notes
+
+
+def _header(script: Path, earlier: Sequence[Patch], output: Path) -> bytes:
+    lines = [f"vmend-patch: {FORMAT}", f"reason: Captured from {script.name}"]
+    lines += (f"needs: {reference_to(patch, output.parent)}" for patch in earlier)
+    return os.fsencode("".join(" ".join(line.splitlines()) + "\n" for line in (*lines, "")))
+
+
+def _require_sound(patch: Patch, changes: dict[str, Change], compiler: Compiler) -> None:
+    problems = [*patch.refusals, *patch.notes]
+    for path, change in changes.items():
+        if b"\0" in (change.before or b"") + (change.after or b""):
+            problems.append(f"vllm/{path} is a binary file")
+        elif problem := compiler.problem(path, change):
+            problems += explain(problem)
+    if problems:
+        raise RefusedError("\n".join(["what the script did cannot be a patch", *problems]))
