@@ -33,11 +33,14 @@ _ABBREVIATED = (
 )
 # Flags that take no value, so that the next word may be the model.
 _SWITCH = re.compile(
-    r"(no|enable|disable|enforce|trust|skip|use)-.*|headless|async-scheduling|language-model-only"
-    r"|calculate-kv-scales|allow-credentials|O.+"
+    r"(no|enable|disable|enforce|trust|skip|use|allow)-(?!access-log-for).*|.*-only|O.+"
+    r"|headless|async-scheduling|calculate-kv-scales"
 )
 # Flags that take several values.
-_LIST = re.compile(r"served-model-name|api-key|lora-.*modules|.*-(sizes|domains|patterns|layers)")
+_LIST = re.compile(
+    r"served-model-name|api-key|lora-.*modules"
+    r"|.*-(sizes|domains|patterns|layers|processors|params|names|nodes|cpus|traces|token-ids)"
+)
 # Flags whose value may look like a model without being the one that is served.
 _PATH = re.compile(r"model|tokenizer|config|dir|path|template")
 

@@ -8,9 +8,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vmend.cards import choose_card
 from vmend.deployment.entries import Entry
-from vmend.errors import VmendError
+from vmend.errors import RefusedError, VmendError
 from vmend.findings import STAGES, Fault, Finding, Remedy, Report, StageState
 from vmend.verbs.check import Checker
 
@@ -50,7 +49,7 @@ def check_entries(
                 checkers[spec] = stack.enter_context(checker)
             with _hub_token(entry.deployment.env):
                 if keep_going:
-                    report = _check_or_explain(checkers[spec], entry, gpu)
+                    report = _check_or_explain(checkers[spec], entry)
                 else:
                     report = checkers[spec].check(entry.deployment)
             yield Outcome(entry, _with_unresolved(report, entry, vllm_was_chosen=vllm is not None))
@@ -65,27 +64,28 @@ def _engine_of_image(entry: Entry) -> str | None:
     return str(engine.python) if engine else None
 
 
-def _check_or_explain(checker: Checker, entry: Entry, gpu: str | None) -> Report:
-    engine = checker.engine  # a wrong --vllm is no entry's fault, and ends the run
+def _check_or_explain(checker: Checker, entry: Entry) -> Report:
     problem = entry.problem
     fault: Fault = "flag"
     if problem is None:
         try:
             return checker.check(entry.deployment)
+        except RefusedError:  # a patch that does not fit is no entry's fault
+            raise
         except (VmendError, OSError) as error:
             problem, fault = str(error), "checkpoint"
         except Exception as error:
             if os.environ.get("VMEND_DEBUG") == "1":
                 raise
             problem, fault = f"vmend failed unexpectedly ({error!r})", "vmend"
-    card = choose_card(gpu)
+    card = checker.card
     stages: dict[str, StageState] = dict.fromkeys(STAGES, "skipped")
     return Report(
         entry.deployment.model,
         {**stages, "files": "unknown"},
         (Finding("unreadable-entry", "warning", problem, fault=fault),),
         args=entry.deployment.args,
-        vllm=engine.version if engine else None,
+        vllm=checker.engine.version if checker.engine else None,
         gpu=card.capability,
         gpu_name=card.name,
         gpu_source=card.source,

@@ -1,0 +1,95 @@
+"""`vmend demo`: break, check, fix and check a small real export, on real vLLM."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from vmend import demo
+from vmend.cli import options
+from vmend.cli.render import print_report
+from vmend.cli.repairs import print_result
+from vmend.cli.terminal import Styled, emit, say, say_wrapped, shell_line
+from vmend.deployment import Deployment
+from vmend.engine import find_engine
+from vmend.errors import UsageError
+from vmend.verbs.check import Checker
+from vmend.verbs.fix import fix_with
+
+_BROKEN = Deployment("./spliced", demo.MTP_FLAGS)
+_FIXED = "./spliced-fixed"
+
+
+def main(argv: list[str]) -> int:
+    parser = options.new_parser(
+        "vmend demo", "Break a small real export as users do, then check, fix and check it."
+    )
+    options.add_vllm(parser)
+    parser.add_argument("--gpu", metavar="G", default="h100", help="the card (default: h100)")
+    parser.add_argument("--keep", metavar="DIR", help="work in this new folder, and leave it")
+    options.add_json(parser)
+    chosen = parser.parse_args(argv)
+    if chosen.keep and os.path.lexists(chosen.keep):
+        raise UsageError(f"{chosen.keep} exists; --keep takes a folder to create")
+    find_engine(chosen.vllm)  # a check can do without vLLM, but the demo cannot
+    checker = Checker(vllm=chosen.vllm, gpu=chosen.gpu, deep=True, offer_patches=False)
+    with checker, _working_in(chosen.keep):
+        demo.unpack(Path())
+        demo.splice_by_hand(Path("export"), Path("head"), Path(_BROKEN.model))
+        return _report_as_json(checker) if chosen.json else _narrate(checker)
+
+
+def _narrate(checker: Checker) -> int:
+    _step(
+        "1. Break it",
+        "ModelOpt exported a tiny Qwen3.5 in NVFP4 and dropped its MTP head. We did what users do: "
+        "spliced the BF16 head back in, and listed it under `exclude_modules`.",
+    )
+    _step(
+        "2. Check it",
+        "On a GPU, vLLM would die of a bare AssertionError. Here it runs its real loader on the "
+        "safetensors headers, with a pretend card.",
+        ["check", _BROKEN.model, *_BROKEN.args],
+    )
+    print_report(checker.check(_BROKEN))
+    say()
+    _step(
+        "3. Fix it, and check again",
+        "The input stays as it is, and no weight is rewritten.",
+        ["fix", _BROKEN.model, "-o", _FIXED, *_BROKEN.args],
+    )
+    result = fix_with(checker, _BROKEN, _FIXED)
+    print_result(result)
+    say()
+    say("Now try your own: ", Styled("vmend check MODEL [the flags of `vllm serve`]", "bold"))
+    return result.exit_status()
+
+
+def _report_as_json(checker: Checker) -> int:
+    emit(checker.check(_BROKEN).to_dict())
+    result = fix_with(checker, _BROKEN, _FIXED)
+    emit(result.to_dict())
+    return result.exit_status()
+
+
+def _step(title: str, text: str, command: list[str] | None = None) -> None:
+    say(Styled(title, "cyan"))
+    say_wrapped([], text)
+    say()
+    if command:
+        say(Styled(f"$ vmend {shell_line(command)}", "bold"))
+
+
+@contextmanager
+def _working_in(kept: str | None) -> Iterator[None]:
+    before = os.getcwd()
+    with nullcontext(kept) if kept else tempfile.TemporaryDirectory(prefix="vmend-") as folder:
+        os.makedirs(folder, exist_ok=True)
+        os.chdir(folder)
+        try:
+            yield
+        finally:
+            os.chdir(before)
