@@ -23,7 +23,8 @@ class Condition(Protocol):
     An entry for a fault that no rehearsal reaches also defines RUNTIME_FAULT, the warning's text.
     """
 
-    CURES: frozenset[str]  # codes of the findings that the entry may remove
+    def may_cure(self, finding: Finding) -> bool:
+        """Whether this error looks like the entry's fault."""
 
     def needed(self, checkpoint: Checkpoint, flags: Flags) -> bool:
         """Whether this model, with these flags, meets the fault in a vLLM that has it."""
@@ -46,16 +47,18 @@ def needed(checkpoint: Checkpoint, flags: Flags) -> list[str]:
 
 def candidates(findings: Sequence[Finding], checkpoint: Checkpoint, flags: Flags) -> list[str]:
     """The entries worth rehearsing for these findings."""
-    codes = {finding.code for finding in findings if finding.severity == "error"}
+    errors = [finding for finding in findings if finding.severity == "error"]
     return [
         name
         for name, entry in conditions().items()
-        if codes & entry.CURES and entry.needed(checkpoint, flags)
+        if errors and (any(map(entry.may_cure, errors)) or entry.needed(checkpoint, flags))
     ]
 
 
 def unfixed(names: Sequence[str], package: Path) -> list[str]:
     """Those of the entries that would change this vLLM."""
+    if not names:
+        return []
     from vmend.patching import judge, load_patches
 
     states = {status.name: status.state for status in judge(load_patches(names), package)}
@@ -73,8 +76,6 @@ def runtime_faults(
         and name not in applied
         and entry.needed(checkpoint, flags)
     }
-    if not messages:
-        return []
     return [_warning(name, messages[name]) for name in unfixed([*messages], package)]
 
 
