@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -16,8 +16,15 @@ from vmend.checkpoint.formats import CONFIG_FILES, Quantization, read_quantizati
 from vmend.checkpoint.header import Problem, Shard, Tensor, parse_shard, read_header
 from vmend.checkpoint.heads import Head, find_head
 from vmend.checkpoint.limits import MAX_JSON_BYTES, MAX_TENSORS
-from vmend.checkpoint.modules import Layer, group_layers, group_modules, stored_precision
+from vmend.checkpoint.modules import (
+    GLOBAL_SCALES,
+    Layer,
+    group_layers,
+    group_modules,
+    stored_precision,
+)
 from vmend.checkpoint.source import Source, read_range
+from vmend.checkpoint.spans import read_together
 from vmend.errors import InputError
 
 
@@ -35,6 +42,7 @@ class Checkpoint:
         self.config = self.documents.get(CONFIG, {})
         self.candidates, index_file = indexes.candidates(self.top_files, load_format)
         self.index = self._read_index(index_file)
+        self._remote_headers: dict[str, tuple[int, bytes | Problem]] = {}
         with paused_gc():
             self.shards = self._read_shards()
 
@@ -81,6 +89,22 @@ class Checkpoint:
     @cached_property
     def head(self) -> Head | None:
         return find_head(self.config, self.modules)
+
+    @cached_property
+    def small_tensors(self) -> dict[str, bytes] | None:
+        """The bytes of every scalar and global scale; None if they are too scattered to fetch."""
+        small = (
+            tensor
+            for tensor in self.tensors.values()
+            if tensor.end - tensor.start <= 16
+            or (len(tensor.shape) <= 2 and tensor.name.endswith(GLOBAL_SCALES))
+        )
+        return read_together(self.source, self.within_files(small))
+
+    def within_files(self, tensors: Iterable[Tensor]) -> list[Tensor]:
+        """Those of the tensors whose bytes exist: a truncated shard lacks some."""
+        sizes = {name: shard.size for name, shard in self.shards.items()}
+        return [tensor for tensor in tensors if tensor.start < tensor.end <= sizes[tensor.file]]
 
     def read_file(self, name: str) -> bytes:
         return self.source.read_file(name)
@@ -130,10 +154,15 @@ class Checkpoint:
 
     def read_header(self, name: str) -> tuple[int, bytes | Problem]:
         """A safetensors file's size, and its header as stored."""
+        if name in self._remote_headers:
+            return self._remote_headers[name]
         size = self.source.size(name)
         if size is None:
             return 0, Problem("shard-missing", "it is a link to a file that does not exist")
-        return size, read_header(lambda *span: read_range(self.source, name, *span), size)
+        header = read_header(lambda *span: read_range(self.source, name, *span), size)
+        if self.folder is None:
+            self._remote_headers[name] = size, header
+        return size, header
 
 
 @contextmanager

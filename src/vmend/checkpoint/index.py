@@ -14,6 +14,8 @@ INDEX = "model.safetensors.index.json"
 MISTRAL_INDEX = "consolidated.safetensors.index.json"
 OTHER_WEIGHTS = (".bin", ".pt", ".pth", ".gguf")  # formats that vLLM loads and we do not read
 
+_SERIES = re.compile(r"(.+)-([0-9]{1,6})-of-(0*[0-9]{1,4})\.safetensors")
+
 
 class Index(NamedTuple):
     file: str
@@ -28,9 +30,14 @@ def parse_index(file: str, document: Json, label: str) -> Index:
         raise InputError(f"{label} must have a `weight_map` from tensor names to file names")
     files = frozenset(weight_map.values())
     for name in sorted(files):
-        if posixpath.normpath(name.replace("\\", "/")).split("/")[0] in ("", ".."):
+        if not is_inside(name):
             raise InputError(f"{label} points outside its folder, at {name!r}")
     return Index(file, weight_map, files, document)
+
+
+def is_inside(name: str) -> bool:
+    """Whether a relative file name stays within its folder."""
+    return posixpath.normpath(name.replace("\\", "/")).split("/")[0] not in ("", "..")
 
 
 def safetensors_files(top_files: Collection[str]) -> list[str]:
@@ -46,6 +53,20 @@ def candidates(top_files: Collection[str], load_format: str) -> tuple[list[str],
     if load_format == "mistral" or (load_format == "auto" and mistral):
         return mistral, MISTRAL_INDEX
     return files, INDEX
+
+
+def gaps_in_series(files: Collection[str]) -> list[str]:
+    """The absent members of a series such as model-00001-of-00005.safetensors."""
+    series: dict[tuple[str, str, str], set[int]] = {}
+    for found in filter(None, map(_SERIES.fullmatch, files)):
+        stem, number, total = found.groups()
+        series.setdefault((stem, f"0{len(number)}", total), set()).add(int(number))
+    return [
+        f"{stem}-{number:{width}}-of-{total}.safetensors"
+        for (stem, width, total), numbers in series.items()
+        for number in range(1, int(total) + (0 not in numbers))  # some count from zero
+        if number not in numbers
+    ]
 
 
 def natural_order(name: str) -> list[str | int]:

@@ -11,6 +11,7 @@ from vmend.checkpoint.header import Tensor
 Parts = Mapping[str, Tensor]  # one module's tensors by their last name: "weight", "input_scale"
 
 UNQUANTIZED_DTYPES = frozenset({"BF16", "F16", "F32", "F64"})
+GLOBAL_SCALES = ("input_scale", "weight_scale_2", "global_scale")  # one a matrix, even if stacked
 
 # vLLM's name for a fused layer, and the modules that it joins.
 FUSIONS = (

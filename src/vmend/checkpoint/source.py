@@ -21,6 +21,7 @@ class Source(Protocol):
     folder: Path | None
     revision: str | None
     gap: int  # reading this many unwanted bytes is cheaper than a second read
+    span: int  # the most that neighbouring tensors are joined into, for one read
     max_reads: int | None  # how many scattered reads one check may make
 
     def top_files(self) -> list[str]:
@@ -48,6 +49,7 @@ class Folder:
     """A folder on disk, or just one file of it."""
 
     gap = 16 << 10
+    span = 1 << 20  # still in the processor's cache when it is scanned
     max_reads: int | None = None
 
     def __init__(self, path: Path, *, only: str | None = None, revision: str | None = None) -> None:

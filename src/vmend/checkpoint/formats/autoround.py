@@ -16,8 +16,10 @@ _REGEX_SIGNS = frozenset("*+?^$()[]{}|\\")
 class AutoRound(Quantization):
     name = "auto-round"
     understood = True
+    _uses_regexes = True
     exclusion_key = "extra_config"
     matching = "as an exact name or a regex, when its settings say 16 bits"
+    _ignores_invalid_regexes = True
 
     @property
     def exclusions(self) -> list[str]:

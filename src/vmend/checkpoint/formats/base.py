@@ -59,6 +59,10 @@ def agreed(answers: Iterable[bool]) -> bool | None:
     return distinct.pop() if len(distinct) == 1 else None
 
 
+def is_regex(entry: str) -> bool:
+    return entry.startswith(("re:", "-:"))
+
+
 def regex_for(layer: Layer) -> str:
     """A regex for this layer alone. vLLM renames no regex, so it spells out both names."""
     names = dict.fromkeys(re.escape(each.prefix) for each in (layer, layer.renamed()))
@@ -73,6 +77,8 @@ class Quantization:
     understood: ClassVar[bool] = False
     exclusion_key = ""
     matching: ClassVar[str] = ""  # completes "vLLM matches each entry ..."
+    _uses_regexes: ClassVar[bool] = False
+    _ignores_invalid_regexes: ClassVar[bool] = False
 
     def __init__(self, documents: Documents, place: Place, stored: Mapping[str, bool]) -> None:
         """`stored` says of each module with a matrix whether that is quantized."""
@@ -80,11 +86,16 @@ class Quantization:
         self.place = place
         self.block = place.block(documents)
         self.stored = stored
-        self.regexes = Regexes()
+        self.regexes = Regexes(invalid_is_harmless=self._ignores_invalid_regexes)
         if not self.understood:
             self.name = str(self.block.get("quant_method") or "unnamed")
 
     # Reading
+
+    @property
+    def needs_flag(self) -> bool:
+        """Whether vLLM reads these settings only when `--quantization` names the method."""
+        return self.place.file in ("quantize_config.json", "quant_config.json")
 
     @property
     def exclusions(self) -> list[str]:
@@ -102,6 +113,13 @@ class Quantization:
     def may_skip(self, layer: Layer) -> bool:
         """Whether some release might skip it, under some name that its model might give it."""
         return any(self.skips(each) for each in _spellings(layer))
+
+    def must_skip(self, layer: Layer) -> bool:
+        """Whether it cannot be built quantized, whatever name its model gives it."""
+        if self._matches(layer, self._entries) is False or self.skips(layer) is False:
+            return all(self.skips(each) is not False for each in _spellings(layer))
+        renamed_too = (entry for entry in self._entries.all if not is_regex(entry))
+        return self.skips(layer.renamed()) is not False or self.hits(renamed_too, layer)
 
     def entries_matching(self, layer: Layer) -> list[str]:
         if self._matches(layer, self._entries) is False:
@@ -129,6 +147,11 @@ class Quantization:
         listed = self.block.get(self.exclusion_key)
         if isinstance(listed, list) and len(strings(listed)) < len(listed):
             yield f"`{self.exclusion_key}` must hold only strings"
+
+    def try_regexes(self) -> None:
+        """Ask about every layer, so that `regexes.unusable` is complete."""
+        for layer in self._layers if self._uses_regexes else ():
+            self.skips(layer)
 
     # Editing. Each edit returns the documents that changed, and changes nothing in place.
 

@@ -17,6 +17,7 @@ _LINEAR_CLASSES = {"Linear", "RoutedExperts", "FusedMoE"}
 class CompressedTensors(Quantization):
     name = "compressed-tensors"
     understood = True
+    _uses_regexes = True
     exclusion_key = "ignore"
     matching = "as an exact name, or as a regex after `re:`"
 

@@ -15,6 +15,7 @@ _ALLOW_LIST = "modules_in_block_to_quantize"
 class Gptq(Quantization):
     name = "gptq"
     understood = True
+    _uses_regexes = True
     exclusion_key = "dynamic"
     matching = "as a regex after `-:`, over its own fused names (qkv_proj, not q_proj)"
 

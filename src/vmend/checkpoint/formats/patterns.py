@@ -19,10 +19,12 @@ _USUAL_MATCH_SECONDS = 0.001
 class Regexes:
     """A regex that is invalid or too slow matches nothing, and is listed in `unusable`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, invalid_is_harmless: bool = False) -> None:
+        self._invalid_is_harmless = invalid_is_harmless
         self.unusable: dict[str, str] = {}
         self._compiled: dict[str, Any] = {}
         self._spent: defaultdict[str, float] = defaultdict(float)
+        self._guesses: Regexes | None = None
 
     def match(self, pattern: str, name: str, *, anywhere: bool = False) -> bool:
         compiled = self.compile(pattern)
@@ -41,6 +43,12 @@ class Regexes:
             self.unusable[pattern] = f"it backtracks without end on names such as {name}"
         return found
 
+    def try_match(self, pattern: str, name: str, *, whole: bool = False) -> bool:
+        """For text that vLLM does not take for a regex, so that it is never held unusable."""
+        if self._guesses is None:
+            self._guesses = Regexes()
+        return self._guesses.match(f"(?:{pattern})$" if whole else pattern, name)
+
     def compile(self, pattern: str) -> Any:
         if pattern not in self._compiled:
             self._compiled[pattern] = self._try_to_compile(pattern)
@@ -56,5 +64,6 @@ class Regexes:
         try:
             return regex.compile(pattern)
         except Exception as error:  # the parser also lets KeyError and RecursionError through
-            self.unusable[pattern] = f"it is not a valid regex: {error}"
+            if not self._invalid_is_harmless:
+                self.unusable[pattern] = f"it is not a valid regex: {error}"
             return None

@@ -12,6 +12,7 @@ from vmend.checkpoint.modules import Layer
 class Quark(Quantization):
     name = "quark"
     understood = True
+    _uses_regexes = True
     exclusion_key = "exclude"
     matching = "as an exact name, or as a regex after `re:`"
 

@@ -1,0 +1,85 @@
+"""A stand-in for a Hub repository on disk: its small files, and shards that are only headers."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vmend.checkpoint.documents import section
+from vmend.checkpoint.header import Problem
+from vmend.errors import InputError
+
+if TYPE_CHECKING:
+    from vmend.checkpoint.checkpoint import Checkpoint
+
+_SMALL = (".json", ".jinja", ".py", ".model", ".tiktoken", ".spm", "vocab.txt", "merges.txt")
+_NEVER_READ = re.compile(r"trainer_state|_results\.json|data_config|\.(bin|h5|msgpack)\.index")
+_SLOW_TOKENIZER = ("vocab.json", "vocab.txt", "merges.txt")
+_MODULE_FOLDER = re.compile(r"[0-9]+_\w+|additional_chat_templates")  # as in 1_Pooling
+
+
+def write_hollow_copy(checkpoint: Checkpoint, scratch: Path) -> Path:
+    """The copy is named like the repository, since vLLM reads meaning into a drafter's name."""
+    try:
+        scratch.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(dir=scratch), checkpoint.name.rpartition("/")[2])
+        _fill(checkpoint, folder)
+    except OSError as error:
+        reason = error.strerror or error
+        raise InputError(
+            f"cannot write the headers of {checkpoint.name} to {scratch}: {reason}"
+        ) from None
+    return folder
+
+
+def _fill(checkpoint: Checkpoint, folder: Path) -> None:
+    def copy(name: str) -> None:
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if name.endswith(".safetensors"):
+            _write_shard(checkpoint, name, path)
+        else:
+            path.write_bytes(checkpoint.read_file(name))
+
+    list(checkpoint.source.map(copy, _needed_files(checkpoint)))
+    small = checkpoint.small_tensors or {}
+    for shard in checkpoint.loaded_shards:
+        with open(folder / shard.name, "r+b") as file:
+            for name, tensor in shard.tensors.items():
+                if name in small and checkpoint.tensors[name] is tensor:
+                    file.seek(tensor.start)
+                    file.write(small[name])
+
+
+def _needed_files(checkpoint: Checkpoint) -> list[str]:
+    # transformers builds its own tokenizers from tokenizer.json alone.
+    redundant: tuple[str, ...] = ()
+    if "tokenizer.json" in checkpoint.top_files and not _has_own_tokenizer(checkpoint):
+        redundant = _SLOW_TOKENIZER
+
+    def needed(name: str) -> bool:
+        parent = posixpath.dirname(name)
+        if parent and not _MODULE_FOLDER.fullmatch(parent):
+            return name in checkpoint.shards
+        small = name.endswith(_SMALL) and not _NEVER_READ.search(name) and name not in redundant
+        return small or name.endswith(".safetensors")
+
+    return [*filter(needed, checkpoint.files)]
+
+
+def _has_own_tokenizer(checkpoint: Checkpoint) -> bool:
+    if "AutoTokenizer" in section(checkpoint.config, "auto_map"):
+        return True
+    settings = "tokenizer_config.json"
+    return settings in checkpoint.top_files and b"auto_map" in checkpoint.read_file(settings)
+
+
+def _write_shard(checkpoint: Checkpoint, name: str, path: Path) -> None:
+    size, header = checkpoint.read_header(name)
+    with open(path, "wb") as file:
+        if not isinstance(header, Problem):
+            file.write(len(header).to_bytes(8, "little") + header)
+        file.truncate(size)

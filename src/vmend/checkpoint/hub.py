@@ -1,0 +1,225 @@
+"""A checkpoint on the Hub: from the cache if it is all there, else by range reads at one commit.
+
+Nothing is ever written to the cache, so a check leaves no half snapshot behind.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import quote
+
+from huggingface_hub import constants, hf_hub_url, try_to_load_from_cache
+
+from vmend.checkpoint.documents import CONFIG, parse_document, section
+from vmend.checkpoint.formats import CONFIG_FILES
+from vmend.checkpoint.hub_client import HubClient, HubError, Reply, wait_or_raise
+from vmend.checkpoint.index import INDEX, is_inside, parse_index, safetensors_files
+from vmend.checkpoint.limits import MAX_JSON_BYTES
+from vmend.checkpoint.source import CHUNK, Folder, Source
+from vmend.errors import InputError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_PARALLEL_READS = 16
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_TOKENIZERS = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.txt")
+# What we ask a mirror for, one by one, when it serves files but no listings.
+_USUAL_FILES = (
+    *CONFIG_FILES,
+    *_TOKENIZERS,
+    *(INDEX, "model.safetensors", "pytorch_model.bin", "pytorch_model.bin.index.json"),
+    *("generation_config.json", "special_tokens_map.json", "vocab.json", "merges.txt"),
+    *("chat_template.jinja", "preprocessor_config.json", "video_preprocessor_config.json"),
+    *("processor_config.json", "modules.json", "sentence_bert_config.json"),
+    "1_Pooling/config.json",
+)
+
+
+def open_repository(repo: str, revision: str | None) -> Source:
+    revision = revision or "main"
+    if ".." in repo or "--" in repo or repo.endswith((".git", ".", "-")):
+        raise InputError(f"{repo}: no such folder, and not a valid Hub id")
+    snapshot = _cached_snapshot(repo, revision)
+    weights = safetensors_files(snapshot.top_files()) if snapshot else []
+    if snapshot and weights and (constants.HF_HUB_OFFLINE or _is_complete(snapshot, weights)):
+        return snapshot
+    if constants.HF_HUB_OFFLINE:
+        raise InputError(
+            f"{repo}: no such folder, no weights in the Hub cache, and HF_HUB_OFFLINE is set"
+        )
+    try:
+        return Repository(repo, revision)
+    except HubError as error:
+        if snapshot and weights and error.transient:
+            return snapshot  # as vLLM would
+        raise
+
+
+def _cached_snapshot(repo: str, revision: str) -> Folder | None:
+    with suppress(OSError, ValueError):
+        config = try_to_load_from_cache(repo, CONFIG, revision=revision)
+        if isinstance(config, str):
+            return Folder(Path(config).parent, revision=Path(config).parent.name)
+    return None
+
+
+def _is_complete(snapshot: Folder, weights: list[str]) -> bool:
+    """Whether vLLM would have nothing left to download."""
+    files = {name for name in snapshot.top_files() if snapshot.size(name) is not None}
+    if files.isdisjoint(_TOKENIZERS):
+        return False
+    if INDEX not in files:
+        return files.issuperset(weights) and not any("-of-" in name for name in weights)
+    index = parse_index(INDEX, parse_document(snapshot.read_file(INDEX), INDEX).content, INDEX)
+    return index.files <= files
+
+
+class Repository:
+    folder: Path | None = None
+    gap = 32 << 10
+    span = CHUNK
+    max_reads: int | None = 2000
+
+    def __init__(self, repo: str, revision: str) -> None:
+        self._client = HubClient(repo, revision)
+        self.revision: str | None = revision
+        self._sizes: dict[str, int | None] = {}  # None until we know: not every listing tells
+        self._small_files: dict[str, bytes] = {}
+        try:
+            self._list()
+        except HubError as error:
+            if error.transient:
+                raise
+            self._probe()
+        self._cache = _cached_snapshot(repo, self.revision)
+
+    def top_files(self) -> list[str]:
+        return [name for name in self.all_files() if "/" not in name]
+
+    def all_files(self) -> list[str]:
+        return sorted(self._sizes)
+
+    def size(self, name: str) -> int | None:
+        if self._sizes.get(name) is None:
+            self._sizes[name] = self._ask_size(name)
+        return self._sizes[name]
+
+    def read_file(self, name: str) -> bytes:
+        if self._cache and self._cache.size(name) is not None:
+            return self._cache.read_file(name)
+        if name not in self._small_files:
+            self._small_files[name] = self._client.fetch(self._url(name), _whole_body)
+        return self._small_files[name]
+
+    def stream(self, name: str, start: int, end: int, chunk: int = CHUNK) -> Iterator[bytes]:
+        if self._cache and self._cache.size(name) is not None:
+            yield from self._cache.stream(name, start, end, chunk)
+            return
+        pending = bytearray()
+        for piece in self._download(name, start, end):
+            pending += piece
+            while len(pending) >= chunk:
+                yield bytes(pending[:chunk])
+                del pending[:chunk]
+        if pending:
+            yield bytes(pending)
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        pool = ThreadPoolExecutor(_PARALLEL_READS)
+        try:
+            yield from pool.map(work, items)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _download(self, name: str, position: int, end: int) -> Iterator[bytes]:
+        """A broken connection is taken up again where it broke."""
+        failures = 0
+        while position < end:
+            try:
+                with self._client.open(self._url(name), (position, end)) as reply:
+                    self._require_range(reply, position)
+                    for piece in reply.body:
+                        yield piece[: end - position]
+                        position, failures = position + len(piece), 0
+                        if position >= end and reply.status != 206:
+                            return
+                if position < end:
+                    raise HubError(f"{self._client.repo}: the Hub keeps cutting {name} short")
+            except HubError as error:
+                wait_or_raise(error, failures)
+                failures += 1
+
+    def _require_range(self, reply: Reply, position: int) -> None:
+        if position and not reply.headers.get("Content-Range", "").startswith(f"bytes {position}-"):
+            raise InputError(
+                f"{constants.ENDPOINT} serves only whole files; download {self._client.repo} first"
+            )
+
+    def _list(self) -> None:
+        repo, revision = self._client.repo, quote(self._client.revision, safe="")
+        url = f"{constants.ENDPOINT}/api/models/{repo}/revision/{revision}?blobs=true"
+        try:
+            answer = json.loads(self._client.fetch(url, _whole_body))
+            files = {entry["rfilename"]: entry.get("size") for entry in answer["siblings"]}
+            self._sizes = {
+                name: size if isinstance(size, int) else None
+                for name, size in files.items()
+                if is_inside(name)
+            }
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            raise HubError("not a listing", 200) from None
+        self._pin(section(answer).get("sha"))
+
+    def _probe(self) -> None:
+        self._pin(self._client.fetch(self._url(CONFIG), lambda reply: reply.commit, (0, 1)))
+        self._add_if_there(_USUAL_FILES)
+        if INDEX in self._sizes:
+            label = f"{self._client.repo}/{INDEX}"
+            document = parse_document(self.read_file(INDEX), label).content
+            self._add_if_there(sorted(parse_index(INDEX, document, label).files))
+
+    def _add_if_there(self, names: Iterable[str]) -> None:
+        def look(name: str) -> None:
+            try:
+                self.size(name)
+            except HubError as error:
+                if error.status not in (403, 404):
+                    raise
+
+        list(self.map(look, names))
+
+    def _pin(self, commit: object) -> None:
+        if isinstance(commit, str) and _COMMIT.fullmatch(commit):
+            self.revision = commit
+
+    def _ask_size(self, name: str) -> int:
+        def total(reply: Reply) -> int:
+            length = reply.headers.get("Content-Range") or reply.headers["Content-Length"]
+            return int(length.rpartition("/")[2])
+
+        try:
+            return self._client.fetch(self._url(name), total, (0, 1))
+        except HubError as error:
+            if error.status == 416:  # an empty file has no first byte
+                return 0
+            raise
+
+    def _url(self, name: str) -> str:
+        repo = self._client.repo
+        return hf_hub_url(repo, name, revision=self.revision, endpoint=constants.ENDPOINT)
+
+
+def _whole_body(reply: Reply) -> bytes:
+    body = bytearray()
+    for piece in reply.body:
+        body += piece
+        if len(body) > MAX_JSON_BYTES:
+            raise InputError(f"the Hub sent more than {MAX_JSON_BYTES >> 20} MiB for a small file")
+    return bytes(body)

@@ -1,0 +1,118 @@
+"""The index against the files: what it omits, and what it puts in the wrong place."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+
+from vmend.checkpoint.documents import setting
+from vmend.checkpoint.modules import GLOBAL_SCALES, layer_of
+from vmend.findings import Finding
+from vmend.lint.subject import Subject
+from vmend.lint.wording import count, first_of, in_order
+
+
+def unindexed_files(subject: Subject) -> Iterator[Finding]:
+    needed: dict[str, str] = {}  # tensor -> file
+    spare = []
+    for shard in subject.unindexed_shards:
+        wanted = wanted_among(subject, subject.out_of_reach.intersection(shard.tensors))
+        needed.update(dict.fromkeys(wanted, shard.name))
+        if not wanted:
+            spare.append(shard.name)
+    for names, severity, notes in subject.by_use(in_order(needed)):
+        files = in_order({needed[name] for name in names})
+        yield Finding(
+            "file-not-indexed",
+            severity,
+            f"the index omits {first_of(files)}, so vLLM never loads {first_of(names)}",
+            tensors=tuple(names),
+            file=files[0],
+            notes=("vLLM reads only the files that the index names", *notes),
+        )
+    if spare:
+        # transformers takes this one file and ignores the index.
+        shadows = "model.safetensors" in spare
+        yield Finding(
+            "file-not-indexed",
+            "warning" if shadows else "note",
+            f"the index omits {first_of(spare)}, of which the model needs nothing",
+            file=spare[0],
+            notes=("transformers loads model.safetensors instead of the shards",) * shadows,
+        )
+
+
+def wanted_among(subject: Subject, names: set[str]) -> list[str]:
+    """Of tensors that vLLM does not get, those that look like part of this model.
+
+    That leaves out adapters, calibration data, and the weights from before quantization.
+    """
+    checkpoint = subject.checkpoint
+    if not names:
+        return []
+    roots = {module.partition(".")[0] for module in checkpoint.modules}
+    if setting(checkpoint.config, "tie_word_embeddings") is False and not subject.pooling:
+        roots.add("lm_head")
+    layers = {layer.prefix: members[0] for layer, members in checkpoint.layers.items()}
+
+    def wanted(name: str) -> bool:
+        module, _, part = name.rpartition(".")
+        if module.partition(".")[0] not in roots and checkpoint.modules:
+            return subject.in_head(name) or name.startswith("mtp.")
+        peer = layers.get(layer_of(module, checkpoint.stored).prefix)
+        if peer is None:
+            return part in ("weight", "weight_packed", "qweight") or module.endswith(".experts")
+        stacked, peer_stacked = module.endswith(".experts"), peer.endswith(".experts")
+        if stacked != peer_stacked:
+            return False
+        return part in checkpoint.modules[peer] or (
+            checkpoint.stored[peer] and part.endswith(("weight_scale", *GLOBAL_SCALES))
+        )
+
+    return [*filter(wanted, names)]
+
+
+def listed_but_absent(subject: Subject) -> set[str]:
+    """What the index lists in a readable file, but no file holds."""
+    index = subject.checkpoint.index
+    listed = index.weight_map.keys() if index else set()
+    return listed - subject.checkpoint.tensors.keys() - subject.out_of_reach
+
+
+def mismatches(subject: Subject) -> Iterator[Finding]:
+    checkpoint = subject.checkpoint
+    index = checkpoint.index
+    if index is None:
+        return
+    odd_paths = sorted(
+        file for file in index.files if "/" in file and file not in subject.lost_files
+    )
+    if odd_paths:
+        message = f"the index names {first_of(odd_paths)} with a path, which vLLM 0.24 skips"
+        yield Finding("index-mismatch", "warning", message, file=index.file)
+    homes = {file: checkpoint.shards.get(posixpath.normpath(file)) for file in index.files}
+    absent = listed_but_absent(subject)
+    unlisted = checkpoint.tensors.keys() - index.weight_map.keys()
+    misplaced = [
+        name
+        for name, file in index.weight_map.items()
+        if (home := homes[file]) and name not in home.tensors and name in checkpoint.tensors
+    ]
+    faults = [
+        f"{verb} {count(len(names), 'tensor')} {clause}"
+        for verb, names, clause in (
+            ("lists", absent, "that no file holds"),
+            ("omits", unlisted, "that its files hold"),
+            ("puts", misplaced, "in the wrong file"),
+        )
+        if names
+    ]
+    if faults:
+        yield Finding(
+            "index-mismatch",
+            "warning",
+            f"the index {', and '.join(faults)}",
+            tensors=in_order({*absent, *unlisted, *misplaced}),
+            file=index.file,
+            notes=("vLLM takes only the file names from the index; other loaders go by all of it",),
+        )

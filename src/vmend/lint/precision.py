@@ -1,0 +1,199 @@
+"""Stored precision against declared precision."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Literal
+
+from vmend.checkpoint import Checkpoint, Quantization, Tensor
+from vmend.checkpoint.documents import setting
+from vmend.checkpoint.formats import declared_places
+from vmend.checkpoint.modules import Layer, is_embedding, matrix_of
+from vmend.findings import Effect, Finding, Remedy
+from vmend.lint.exclusions import explain_precision
+from vmend.lint.linears import PLAIN_FAMILIES, Linears, renumbers_layers
+from vmend.lint.subject import Subject
+from vmend.lint.wording import agree, count, in_order
+
+Mismatch = Literal["not excluded", "excluded", "other format", "mixed shards"]
+
+_SCALES = ("weight_scale", "weight_scale_inv", "scales")
+
+
+def undeclared(subject: Subject) -> Iterator[Finding]:
+    """Quantized weights, and no settings that vLLM reads."""
+    checkpoint = subject.checkpoint
+    settings = checkpoint.quantization
+    in_force = settings and settings.name != "unnamed" and not settings.needs_flag
+    if (
+        in_force
+        or subject.names_quantization
+        or subject.config_is_replaced
+        or not checkpoint.config
+    ):
+        return
+    modules = [
+        module
+        for module, quantized in checkpoint.stored.items()
+        if quantized and not checkpoint.modules[module].keys().isdisjoint(_SCALES)
+    ]
+    if not modules:
+        return
+    matrices = _matrices(checkpoint, modules)
+    notes, remedies = ["config.json has no `quantization_config`"], []
+    if settings and settings.needs_flag:
+        notes.append(f"vLLM reads {settings.place} only when a flag names the method")
+        remedies.append(Remedy("flag", f"add --quantization {settings.name}"))
+    elif settings:
+        _, *hidden = declared_places(checkpoint.documents)
+        notes = [f"{settings.place} has no `quant_method`"]
+        notes += [f"it hides {place}, which vLLM would read otherwise" for place in hidden[:1]]
+    yield Finding(
+        "precision-mismatch",
+        "error",
+        f"vLLM builds an unquantized model, but {count(len(matrices), 'weight')} "
+        f"{agree(matrices, 'is', 'are')} stored quantized",
+        tensors=in_order(matrices),
+        remedies=tuple(remedies),
+        effect="crashes",
+        file="config.json",
+        notes=tuple(notes),
+    )
+
+
+def mismatches(subject: Subject) -> Iterator[Finding]:
+    checkpoint, quantization = subject.checkpoint, subject.quantization
+    if quantization is None:
+        return
+    linears = Linears(subject, quantization)
+    groups: dict[tuple[Mismatch, bool, bool], list[Layer]] = {}
+    for layer in checkpoint.layers:
+        if layer in subject.reported or is_embedding(layer.prefix):
+            continue
+        if found := _judge(subject, quantization, linears, layer):
+            groups.setdefault((*found, subject.in_head(layer.prefix + ".")), []).append(layer)
+    for (mismatch, sure, in_head), layers in groups.items():
+        subject.reported.update(layers)
+        finding = _finding(checkpoint, quantization, mismatch, layers, in_head)
+        _, severity, notes = next(subject.by_use(finding.tensors[:1]))
+        if not sure:
+            severity = "warning"
+            notes += ("this model's code may make an exception; a check with vLLM tells",)
+        yield replace(finding, severity=severity, notes=finding.notes + notes)
+
+
+def _judge(
+    subject: Subject, quantization: Quantization, linears: Linears, layer: Layer
+) -> tuple[Mismatch, bool] | None:
+    """What is wrong with a layer, and whether we are sure."""
+    checkpoint = subject.checkpoint
+    members = checkpoint.layers[layer]
+    precisions = set(map(checkpoint.stored.__getitem__, members))
+    if len(precisions) > 1:
+        return "mixed shards", linears.would_quantize(layer) == "sure"
+    parts = checkpoint.modules[members[0]]
+    if precisions == {False}:
+        # 16-bit weights with scales are quantized as they load.
+        if quantization.may_skip(layer) or not parts.keys().isdisjoint(_SCALES):
+            return None
+        confidence = linears.would_quantize(layer)
+        return ("not excluded", confidence == "sure") if confidence else None
+    sure = subject.role == "target" or not renumbers_layers(subject)
+    if quantization.must_skip(layer):
+        return "excluded", sure
+    matrix, dtypes = matrix_of(parts), quantization.weight_dtypes(layer)
+    if matrix and dtypes and matrix.dtype not in dtypes and quantization.skips(layer) is False:
+        return "other format", sure
+    return None
+
+
+def _finding(
+    checkpoint: Checkpoint,
+    quantization: Quantization,
+    mismatch: Mismatch,
+    layers: list[Layer],
+    in_head: bool,
+) -> Finding:
+    modules = in_order(module for layer in layers for module in checkpoint.layers[layer])
+    if mismatch == "mixed shards":
+        excluded = {layer: quantization.may_skip(layer) for layer in layers}
+        modules = in_order(
+            module
+            for layer in layers
+            for module in checkpoint.layers[layer]
+            if checkpoint.stored[module] == excluded[layer]
+        )
+    matrices = _matrices(checkpoint, modules)
+    first = next(iter(matrices.values()))
+    label = quantization.label(layers[0])
+    weights = count(len(matrices), "drafter weight" if in_head else "weight")
+    them = agree(matrices, "it", "them")
+    built = "unquantized" if mismatch == "excluded" else f"as {label}"
+    message = f"vLLM builds {weights} {built}, but the checkpoint stores {them} as {first.dtype}"
+    notes: tuple[str, ...] = ()
+    facts = {}
+    if mismatch == "mixed shards":
+        message = f"vLLM builds {layers[0].prefix} in one precision, but it is stored in two"
+        notes = ("no exclusion can cure this: quantize all of the layer's shards, or none",)
+    elif mismatch != "other format":
+        notes = explain_precision(checkpoint, modules, mismatch == "excluded")
+        facts = {"include" if mismatch == "excluded" else "exclude": [*modules]}
+    return Finding(
+        "precision-mismatch",
+        "error",
+        message,
+        tensors=tuple(matrices),
+        effect=_effect(checkpoint, quantization, mismatch, layers, in_head),
+        file=first.file,
+        expected=None if mismatch == "mixed shards" else built.removeprefix("as "),
+        found=first.describe(),
+        notes=notes,
+        _facts=facts,
+    )
+
+
+def _effect(
+    checkpoint: Checkpoint,
+    quantization: Quantization,
+    mismatch: Mismatch,
+    layers: list[Layer],
+    in_head: bool,
+) -> Effect:
+    """vLLM casts a weight of the right name and shape; any other stops it, or a head skips it."""
+    if any(quantization.skips(layer) is None for layer in layers):
+        return "crashes"
+    label = quantization.label(layers[0])
+    renamed = quantization.name not in ("modelopt", "quark", "fp8") and label not in ("FP8", "INT8")
+    if "FP4" in label and not renamed:
+        return "crashes"
+    if in_head and checkpoint.head and not checkpoint.head.layout.inline:
+        return "misloads"
+    return "misloads" if mismatch == "not excluded" and not renamed else "crashes"
+
+
+def _matrices(checkpoint: Checkpoint, modules: Iterable[str]) -> dict[str, Tensor]:
+    found = filter(None, (matrix_of(checkpoint.modules[module]) for module in modules))
+    return {tensor.name: tensor for tensor in found}
+
+
+def pooling_placeholder(subject: Subject) -> Iterator[Finding]:
+    quantization = subject.quantization
+    if not quantization or quantization.name != "modelopt" or not subject.pooling:
+        return
+    tied = setting(subject.checkpoint.config, "tie_word_embeddings")
+    if (
+        subject.model_type in PLAIN_FAMILIES
+        and not tied
+        and not quantization.may_skip(Layer("lm_head"))
+    ):
+        yield Finding(
+            "pooling-placeholder",
+            "error",
+            "a pooling model has only a placeholder for lm_head, and vLLM tries to quantize it",
+            fault="vllm",
+            effect="crashes",
+            file=quantization.place.file,
+            notes=(f"`{quantization.exclusion_key}` does not list lm_head",),
+            _facts={"exclude": ["lm_head"]},
+        )

@@ -1,0 +1,153 @@
+"""Scales that are zero, denormal, negative, infinite or NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Literal
+
+from vmend.checkpoint import Checkpoint, Tensor
+from vmend.checkpoint.modules import layer_of, matrix_of
+from vmend.checkpoint.source import read_range
+from vmend.findings import Finding
+from vmend.lint.kernels import ACTIVATION_SCALES, ignores_activation_scale, ignores_kv_scales
+from vmend.lint.subject import Subject
+from vmend.lint.values import FLOAT_DTYPES, Flaw, decode, flaw_of
+from vmend.lint.wording import agree, first_of, in_order
+
+Kind = Literal["weight", "activation", "KV cache"]
+# What the message says of a scale, and why it does no harm here, if it does none.
+Verdict = tuple[Kind, str, "str | None"]
+
+_WEIGHT_SCALES = ("weight_scale", "weight_scale_2", "weight_global_scale", "_scale_inv", "_scales")
+_HARM = {
+    "weight": "the weights that it scales are lost, and vLLM starts without a word",
+    "activation": "the kernel divides the layer's input by it, and vLLM starts without a word",
+    "KV cache": "every cached key or value is divided by it",
+}
+_SAMPLED_WEIGHTS = 16
+
+
+@cache
+def _kind_of(part: str) -> Kind | None:
+    if part.endswith(ACTIVATION_SCALES):
+        return "activation"
+    if part in ("k_scale", "v_scale", "kv_scale"):
+        return "KV cache"
+    return "weight" if part.endswith(_WEIGHT_SCALES) or part in ("scale", "scales") else None
+
+
+def bad_values(subject: Subject) -> Iterator[Finding]:
+    checkpoint = subject.checkpoint
+    small = checkpoint.small_tensors
+    if small is None:
+        message = "the scales were not read: they lie too far apart to fetch from the Hub"
+        notes = ("download the checkpoint and check its folder",)
+        yield Finding("scales-not-read", "note", message, fault="vmend", notes=notes)
+        return
+    groups: dict[Verdict, list[str]] = {}
+    for tensor, verdict in (*_judge_scalars(subject, small), *_judge_blocks(subject, small)):
+        groups.setdefault(verdict, []).append(tensor.name)
+    for (kind, what, excuse), names in groups.items():
+        for tensors, severity, notes_on_use in subject.by_use(in_order(names)):
+            yield Finding(
+                "bad-scale",
+                "warning" if excuse else severity,
+                f"the {kind} {agree(tensors, 'scale', 'scales')} {first_of(tensors)} "
+                + what.format(
+                    are=agree(tensors, "is", "are"), hold=agree(tensors, "holds", "hold")
+                ),
+                tensors=tuple(tensors),
+                file=checkpoint.tensors[tensors[0]].file,
+                notes=(excuse or _HARM[kind], *notes_on_use),
+            )
+
+
+def _kind(checkpoint: Checkpoint, name: str) -> Kind | None:
+    module, _, part = name.rpartition(".")
+    # Unquantized modules have parameters of these two names as well.
+    if part in ("scale", "scales") and not checkpoint.stored.get(module):
+        return None
+    return _kind_of(part)
+
+
+def _judge_scalars(subject: Subject, small: dict[str, bytes]) -> Iterator[tuple[Tensor, Verdict]]:
+    checkpoint = subject.checkpoint
+    for name, data in small.items():
+        tensor = checkpoint.tensors[name]
+        flaw = _first_flaw(tensor, data)
+        kind = _kind(checkpoint, name) if flaw else None
+        if flaw is None or kind is None:
+            continue
+        # -1 is vLLM's own mark for a KV scale that is not set.
+        if flaw == "negative" and (kind == "KV cache" or name.endswith(".scales")):
+            continue
+        excuse = None
+        if kind == "KV cache":
+            excuse = ignores_kv_scales(checkpoint, subject.flags)
+        elif kind == "activation":
+            excuse = ignores_activation_scale(checkpoint, name, subject.card)
+            if (
+                not excuse
+                and flaw not in ("NaN", "infinite")
+                and _is_outvoted(checkpoint, name, small)
+            ):
+                excuse = "vLLM takes the largest input scale of the FP8 layers that it fuses"
+        yield tensor, (kind, f"{{are}} {flaw}", excuse)
+
+
+def _first_flaw(tensor: Tensor, data: bytes) -> Flaw | None:
+    if tensor.dtype not in FLOAT_DTYPES:
+        return None
+    return next(filter(None, map(flaw_of, decode(tensor.dtype, data))), None)
+
+
+def _is_outvoted(checkpoint: Checkpoint, name: str, small: dict[str, bytes]) -> bool:
+    """Whether a sound scale of the same fused FP8 layer takes this one's place."""
+    module, _, part = name.rpartition(".")
+    matrix = matrix_of(checkpoint.modules[module])
+    if matrix is None or matrix.dtype != "F8_E4M3":
+        return False
+    layer = layer_of(module, checkpoint.stored)
+    leaf = module.rpartition(".")[2]
+    for other in checkpoint.layers.get(layer, ()):
+        peer = checkpoint.modules[other].get(part)
+        pooled = not layer.is_experts or other.endswith(leaf)
+        if pooled and peer and peer.name in small and not _first_flaw(peer, small[peer.name]):
+            return True
+    return False
+
+
+def _judge_blocks(subject: Subject, small: dict[str, bytes]) -> Iterator[tuple[Tensor, Verdict]]:
+    if not subject.deep:
+        return
+    checkpoint = subject.checkpoint
+    tensors = [
+        tensor
+        for name, tensor in checkpoint.tensors.items()
+        if not (name in small and tensor.dtype in FLOAT_DTYPES)
+        and _kind(checkpoint, name) == "weight"
+    ]
+    if not tensors:
+        return
+    from vmend.lint.blocks import scan
+
+    blank = []
+    for tensor, (flaw, throughout) in scan(checkpoint, checkpoint.within_files(tensors)):
+        if throughout:
+            blank.append(tensor)
+            continue
+        mild = flaw in ("zero", "denormal")
+        excuse = "those blocks become zero, which is right if they were next to nothing"
+        yield tensor, ("weight", f"{{hold}} values that are {flaw}", excuse if mild else None)
+    dead = not any(_has_weights(checkpoint, tensor) for tensor in blank[:_SAMPLED_WEIGHTS])
+    blank_too = "the weights beside them look blank as well, as in a pruned layer" if dead else None
+    yield from ((tensor, ("weight", "{are} zero throughout", blank_too)) for tensor in blank)
+
+
+def _has_weights(checkpoint: Checkpoint, scale: Tensor) -> bool:
+    matrix = matrix_of(checkpoint.modules[scale.name.rpartition(".")[0]])
+    if matrix is None or not checkpoint.within_files([matrix]):
+        return True
+    end = min(matrix.end, matrix.start + 4096)
+    return any(read_range(checkpoint.source, matrix.file, matrix.start, end))
