@@ -9,70 +9,126 @@ from typing import TYPE_CHECKING, Literal
 from vmend.findings import Finding, Remedy
 
 if TYPE_CHECKING:
-    from vmend.checkpoint import Checkpoint
+    from vmend.checkpoint import Checkpoint, Head
     from vmend.deployment import Deployment
 
 Kind = Literal[
-    "strip-prefix",
-    "drop-duplicates",
+    "reencode",
     "rebuild-index",
+    "drop-duplicates",
+    "strip-prefix",
     "graft-head",
     "exclude",
     "include",
-    "unify-scales",
     "replace-scales",
+    "unify-scales",
 ]
 
-# In the order in which they are tried: names and files first, since the others rely on them.
+# In the order in which they are tried: files and names first, since the others rely on them.
 DESCRIPTIONS: dict[Kind, str] = {
-    "strip-prefix": "strip the prefix from the tensor names",
-    "drop-duplicates": "drop the stale copies",
+    "reencode": "save it as plain UTF-8",
     "rebuild-index": "rebuild the index",
-    "graft-head": "graft the head from the model that this one was made from",
+    "drop-duplicates": "drop the stale copies",
+    "strip-prefix": "strip the prefix from the tensor names",
+    "graft-head": "graft the head of the model that this one was made from",
     "exclude": "exclude these modules where vLLM reads exclusions",
     "include": "stop excluding these modules",
-    "unify-scales": "bring the global scales to one value (this changes numbers)",
-    "replace-scales": "take the scale from its neighbours (this changes numbers)",
+    "replace-scales": "take the scale from its neighbours, which changes numbers",
+    "unify-scales": "bring the global scales to one value, which changes numbers",
 }
 LOSSY: frozenset[Kind] = frozenset({"unify-scales", "replace-scales"})
 ACTIVATION_SCALES = (".input_scale", ".input_global_scale")
 
+_BY_FACT: dict[str, Kind] = {
+    "reencode": "reencode",
+    "stale": "drop-duplicates",
+    "prefix": "strip-prefix",
+    "exclude": "exclude",
+    "include": "include",
+    "groups": "unify-scales",
+}
+_BY_CODE: dict[str, Kind] = {
+    "file-not-indexed": "rebuild-index",
+    "index-mismatch": "rebuild-index",
+    "head-missing": "graft-head",
+    "head-incomplete": "graft-head",
+}
+# What another head would cure, when it is found in the head alone.
+_BROKEN_TENSORS = (
+    *("weights-missing", "shape-mismatch", "unexpected-tensor", "scale-missing", "bad-scale"),
+    *("shard-missing", "shard-truncated"),
+)
 
-def kind_of_repair(finding: Finding, checkpoint: Checkpoint) -> Kind | None:
-    """The repair for a finding about this checkpoint's own files, if there is one."""
-    facts = finding._facts
-    if facts.get("prefix"):
-        return "strip-prefix"
-    if facts.get("stale"):
-        return "drop-duplicates"
-    if finding.code in ("file-not-indexed", "index-mismatch"):
-        return "rebuild-index"
-    if finding.code in ("head-missing", "head-incomplete"):
-        return "graft-head"
-    if facts.get("exclude"):
-        return "exclude"
-    if facts.get("include"):
-        return "include"
-    if facts.get("groups"):
-        return "unify-scales"
+
+def kinds_of_repair(finding: Finding, head: Head | None, unread_files: bool) -> list[Kind]:
+    """The repairs that may cure a finding. `unread_files`: does the index leave any file out?"""
+    kinds = [kind for fact, kind in _BY_FACT.items() if finding._facts.get(fact)]
+    if finding.code in _BY_CODE:
+        kinds.append(_BY_CODE[finding.code])
+    if finding.code == "shard-missing" and unread_files:
+        kinds.append("rebuild-index")
     if finding.code in ("bad-scale", "scale-missing") and any(
         name.endswith(ACTIVATION_SCALES) for name in finding.tensors
     ):
-        return "replace-scales"
-    return None
+        kinds.append("replace-scales")
+    if is_broken_head(finding, head):
+        kinds.append("graft-head")
+    return kinds
+
+
+def is_broken_head(finding: Finding, head: Head | None) -> bool:
+    if head is None or finding.severity != "error" or finding.code not in _BROKEN_TENSORS:
+        return False
+    return bool(finding.tensors) and all(map(head.owns, finding.tensors))
+
+
+def is_about_drafter(finding: Finding, deployment: Deployment) -> bool:
+    """Whether it concerns the folder of a separate drafter, which is not the model's."""
+    return finding.role == "drafter" and deployment.flags.drafter is not None
 
 
 def offer(
     finding: Finding, checkpoint: Checkpoint, deployment: Deployment, options: Sequence[str] = ()
 ) -> Remedy | None:
-    """The `vmend fix` command that cures a finding. `options` are ours, such as `--vllm X`."""
-    kind = kind_of_repair(finding, checkpoint)
-    if kind is None:
+    """The `vmend fix` command that cures a finding about this checkpoint.
+
+    `options` are our own, such as `--vllm X`.
+    """
+    unread = len(checkpoint.candidates) > len(checkpoint.loaded_shards)
+    kinds = kinds_of_repair(finding, checkpoint.head, unread)
+    if not kinds:
         return None
+    description = DESCRIPTIONS[kinds[0]]
     model, args = deployment.model, deployment.args
-    command = ["vmend", "fix", model, "-o", os.path.normpath(model) + "-fixed", *options]
-    if kind == "graft-head":
+    if is_about_drafter(finding, deployment):
+        model, args = str(deployment.flags.drafter), ()
+        description += ", in the drafter; then name the output in --speculative-config"
+
+    if checkpoint.revision is not None:
+        out = _free_name(model.rpartition("/")[2])
+    else:
+        model = _as_operand(os.path.join(deployment.base or "", model))
+        named = os.path.basename(model.rstrip("/")) not in ("", ".", "..")
+        out = _free_name(model.rstrip("/") if named else os.path.abspath(model))
+    command = ["vmend", "fix", model, "-o", out]
+    if kinds[0] == "graft-head":
         command += ["--head-from", "BASE_MODEL"]
-    if kind in LOSSY:
+    if kinds[0] in LOSSY:
         command.append("--lossy")
-    return Remedy("repair", DESCRIPTIONS[kind], (*command, *args))
+    return Remedy("repair", description, (*command, *options, *args))
+
+
+def _as_operand(path: str) -> str:
+    return f"./{path}" if path.startswith("-") else path
+
+
+def _free_name(model: str) -> str:
+    """A folder beside the model. That of a Hub snapshot goes here instead, out of the cache."""
+    parts = model.split("/")
+    if len(parts) > 2 and parts[-2] == "snapshots" and parts[-3].startswith("models--"):
+        model = parts[-3].rpartition("--")[2]
+    out, number = f"{model}-fixed", 1
+    while os.path.lexists(out):
+        number += 1
+        out = f"{model}-fixed-{number}"
+    return out

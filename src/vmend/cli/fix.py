@@ -1,0 +1,47 @@
+"""`vmend fix`."""
+
+from __future__ import annotations
+
+from vmend.cli.options import add_gpu, add_json, add_vllm, new_parser, parse_with_vllm_flags
+from vmend.cli.repairs import add_output, print_result
+from vmend.cli.terminal import emit
+
+__all__ = ["main", "print_result"]
+
+
+def main(argv: list[str]) -> int:
+    parser = new_parser(
+        "vmend fix",
+        "Write a repaired checkpoint, and check it. MODEL is a folder or a Hub id, and is never "
+        "changed. Flags that are not listed here are those of `vllm serve`.",
+        usage="vmend fix MODEL -o OUT [options] [vLLM flags]",
+    )
+    add_output(parser, donor_required=False)
+    parser.add_argument(
+        "--lossy", action="store_true", help="allow repairs that change numbers; implies --deep"
+    )
+    parser.add_argument("--deep", action="store_true", help="read every scale tensor of the output")
+    add_vllm(parser)
+    add_gpu(parser)
+    add_json(parser)
+    options, deployment = parse_with_vllm_flags(parser, argv)
+
+    from vmend.verbs.fix import fix
+
+    result = fix(
+        deployment.model,
+        options.out,
+        deployment.args,
+        head_from=options.head_from,
+        lossy=options.lossy,
+        dry_run=options.dry_run,
+        copy=options.copy,
+        deep=options.deep,
+        vllm=options.vllm,
+        gpu=options.gpu,
+    )
+    if options.json:
+        emit(result.to_dict())
+    else:
+        print_result(result)
+    return result.exit_status()

@@ -1,0 +1,30 @@
+"""`vmend graft`."""
+
+from __future__ import annotations
+
+from vmend.cli.options import add_json, new_parser
+from vmend.cli.repairs import add_output, print_result
+from vmend.cli.terminal import emit
+
+
+def main(argv: list[str]) -> int:
+    parser = new_parser(
+        "vmend graft",
+        "Add a donor's MTP head to a checkpoint, with the index and the exclusions that it needs. "
+        "This needs no vLLM; `vmend fix --head-from` also checks the result.",
+    )
+    parser.add_argument("model", metavar="MODEL", help="a checkpoint's folder, or a Hub id")
+    add_output(parser, donor_required=True)
+    add_json(parser)
+    options = parser.parse_args(argv)
+
+    from vmend.verbs.graft import graft
+
+    result = graft(
+        options.model, options.head_from, options.out, dry_run=options.dry_run, copy=options.copy
+    )
+    if options.json:
+        emit(result.to_dict())
+    else:
+        print_result(result)
+    return result.exit_status()

@@ -1,0 +1,158 @@
+"""Where an output may go, and how it gets there complete or not at all."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import shutil
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from vmend.errors import RefusedError, UsageError
+from vmend.progress import notice
+from vmend.repair.transfer import sync
+
+
+class Destination:
+    def __init__(self, out: str | os.PathLike[str]) -> None:
+        self.shown = os.fspath(out)
+        if not self.shown or "\0" in self.shown:
+            raise UsageError(f"the output needs a folder name, not {self.shown!r}")
+        self._given = Path(self.shown)
+        self.path = Path(os.path.realpath(self.shown))
+        # Cut short, so that the longest legal name still leaves room for ours.
+        checksum = zlib.crc32(os.fsencode(self.path.name))
+        self._work_prefix = f".{self.path.name[:40]}.vmend-{checksum:08x}"
+
+    def exists(self) -> bool:
+        return os.path.lexists(self._given) or os.path.lexists(self.path)
+
+    def refuse_overlap(self, inputs: Iterable[Path]) -> None:
+        """Inputs are files and folders. Inodes are compared, to see through links and mounts."""
+        ours = _inode(self.path)
+        around_us = {_inode(folder) for folder in self.path.parents}
+        holds: dict[Path, bool] = {}
+        for given in inputs:
+            path = Path(os.path.realpath(given))
+            if (theirs := _inode(path)) is None:
+                continue
+            if path.parent not in holds:
+                holds[path.parent] = ours is not None and ours in map(_inode, path.parents)
+            if theirs == ours or theirs in around_us or holds[path.parent]:
+                how = "is" if theirs == ours else "holds" if holds[path.parent] else "lies inside"
+                raise UsageError(
+                    f"the output {self.shown} {how} the input {given}; inputs are never changed, "
+                    "so choose a new folder elsewhere"
+                )
+
+    def refuse_unwritable(self) -> None:
+        """Fail now rather than after the checks."""
+        nearest = next(folder for folder in self.path.parents if os.path.lexists(folder))
+        if not nearest.is_dir():
+            raise UsageError(f"cannot create {self.shown}: {nearest} is not a folder")
+        if not os.access(nearest, os.W_OK | os.X_OK):
+            raise UsageError(f"cannot create {self.shown}: {nearest} is not writable")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Be the only run that writes this output, and clear away what killed runs left."""
+        with self._explained():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with _locked(self.path.with_name(f"{self._work_prefix}.lock"), self.shown) as alone:
+                if alone:
+                    for leftover in self._work_files(".partial"):
+                        shutil.rmtree(leftover, ignore_errors=True)
+                yield
+
+    def tidy(self) -> None:
+        """Remove the lock of a run that was killed just after it had published."""
+        with suppress(OSError, RefusedError):
+            if self._work_files(""):
+                with self.claimed():
+                    pass
+
+    @contextmanager
+    def staged(self) -> Iterator[Path]:
+        """An empty folder beside the output, which becomes the output if the block ends well."""
+        staging = self.path.with_name(f"{self._work_prefix}-{os.urandom(4).hex()}.partial")
+        try:
+            staging.mkdir()
+            yield staging
+            for folder, _, files in os.walk(staging, topdown=False):
+                for name in (*files, "."):
+                    sync(Path(folder, name))
+            if self.exists():
+                raise UsageError(f"{self.shown} appeared while it was being written")
+            staging.rename(self.path)
+            with suppress(PermissionError):  # a folder may be writable, yet not readable
+                sync(self.path.parent)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+    def refuse_without_room(self, needed: int) -> None:
+        usage = shutil.disk_usage(self.path.parent)
+        if usage.total and usage.free < needed:  # some network mounts report no size at all
+            raise RefusedError(
+                f"not enough space for {self.shown}: it needs {needed:,} bytes, "
+                f"and {self.path.parent} has {usage.free:,} free"
+            )
+
+    def _work_files(self, suffix: str) -> list[Path]:
+        names = os.listdir(self.path.parent) if os.access(self.path.parent, os.R_OK) else []
+        ours = [name for name in names if name.startswith(self._work_prefix)]
+        return [self.path.with_name(name) for name in ours if name.endswith(suffix)]
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            ours = error.filename is None or self._work_prefix in str(error.filename)
+            cause = error.strerror if ours else f"{error.filename}: {error.strerror}"
+            raise RefusedError(f"cannot write {self.shown}: {cause or error}") from error
+
+
+def _inode(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+@contextmanager
+def _locked(path: Path, shown: str) -> Iterator[bool]:
+    """Hold a lock file, and remove it afterwards. False where the file system has no locks.
+
+    filelock does not serve here: most of its releases leave the file in the user's folder.
+    """
+    while True:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        try:
+            alone = _wait_for_lock(descriptor, shown)
+            held = os.fstat(descriptor)
+            # The run before us removes the file that it locked; then our lock guards nothing.
+            if not alone or _inode(path) == (held.st_dev, held.st_ino):
+                try:
+                    yield alone
+                finally:
+                    path.unlink(missing_ok=True)
+                return
+        finally:
+            os.close(descriptor)
+
+
+def _wait_for_lock(descriptor: int, shown: str) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        notice(f"Waiting for another run that writes {shown}")
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+            raise
+        return False
+    return True

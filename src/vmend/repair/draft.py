@@ -1,0 +1,200 @@
+"""The output as it is planned: the input, and the edits made to it so far.
+
+A draft holds names and byte ranges, never weights. Every edit returns a new draft, so a repair
+that turns out badly is undone by forgetting it.
+"""
+
+from __future__ import annotations
+
+import json
+import posixpath
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count
+
+from vmend.checkpoint import Checkpoint, Head, Quantization, Shard, Tensor
+from vmend.checkpoint.documents import CONFIG, Json, section
+from vmend.checkpoint.formats import read_quantization
+from vmend.checkpoint.heads import find_head
+from vmend.checkpoint.modules import group_modules, stored_precision
+from vmend.repair.shard import NewShard, Piece
+
+RECORD = "vmend-repair.json"
+_SINGLE_FILE = "model.safetensors"
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    source: Checkpoint
+    shards: Mapping[str, Shard | NewShard]  # those that vLLM will read; a Shard is kept as it is
+    lost: Mapping[str, str]  # what the index lists in files that are missing or unreadable
+    edited: Mapping[str, Json] = field(default_factory=dict)  # configs, by file name
+    spent: frozenset[str] = frozenset()  # files of the source that are not carried over as such
+    reindexed: bool = False
+
+    @classmethod
+    def of(cls, source: Checkpoint) -> Draft:
+        shards = {shard.name: shard for shard in source.loaded_shards}
+        sound = {name for name, shard in shards.items() if shard.tensors or not shard.problem}
+        listed = source.index.weight_map if source.index else {}
+        unsound = {file for file in set(listed.values()) if posixpath.normpath(file) not in sound}
+        lost = {name: file for name, file in listed.items() if file in unsound}
+        return cls(source, shards, lost, spent=frozenset({*shards, RECORD}))
+
+    # What vLLM would find
+
+    @cached_property
+    def documents(self) -> dict[str, Json]:
+        return {**self.source.documents, **self.edited}
+
+    @property
+    def config(self) -> Json:
+        return self.documents.get(CONFIG, {})
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: t for shard in self.shards.values() for name, t in shard.tensors.items()}
+
+    @cached_property
+    def modules(self) -> dict[str, dict[str, Tensor]]:
+        return group_modules(self.tensors.values())
+
+    @cached_property
+    def stored(self) -> dict[str, bool]:
+        return stored_precision(self.modules)
+
+    @cached_property
+    def quantization(self) -> Quantization | None:
+        return read_quantization(self.documents, self.stored)
+
+    @cached_property
+    def head(self) -> Head | None:
+        return find_head(self.config, self.modules)
+
+    def piece(self, name: str) -> Piece:
+        shard = self.shards[self._weight_map[name]]
+        if isinstance(shard, NewShard):
+            return shard.pieces[name]
+        return Piece(name, shard.tensors[name], self.source)
+
+    @property
+    def unread(self) -> list[Shard]:
+        """The safetensors files that the index leaves out."""
+        return [
+            self.source.shards[name] for name in self.source.candidates if name not in self.spent
+        ]
+
+    @property
+    def damaged(self) -> list[str]:
+        """Files that the output needs, and that are missing or cannot be opened."""
+        broken = (s.name for s in self.shards.values() if isinstance(s, Shard) and s.problem)
+        return sorted({*broken, *self.lost.values()})
+
+    # Edits
+
+    def with_documents(self, documents: Mapping[str, Json]) -> Draft:
+        return replace(self, edited={**self.edited, **documents})
+
+    def with_pieces_changed(
+        self, names: Collection[str], change: Callable[[str, Piece], Piece | None]
+    ) -> Draft:
+        """Pass each copy of these tensors, with its file, through `change`. None drops it."""
+        shards: dict[str, Shard | NewShard] = {}
+        for file, shard in self.shards.items():
+            if shard.tensors.keys().isdisjoint(names):
+                shards[file] = shard
+                continue
+            old = [*self._pieces_of(shard)]
+            new = [*filter(None, (change(file, p) if p.name in names else p for p in old))]
+            if new == old or (new and isinstance(shard, Shard) and shard.problem):
+                shards[file] = shard  # a damaged file is never made to look whole
+            elif new:
+                shards[file] = NewShard.of(new, shard.metadata)
+        return replace(self, shards=shards)
+
+    def with_side_file(self, label: str, pieces: Iterable[Piece]) -> Draft:
+        shards = {**self.shards, self._free_name(label): NewShard.of(pieces)}
+        return replace(self, shards=shards).with_index()
+
+    def with_shards_read(self, unread: Collection[Shard]) -> Draft:
+        shards = {**self.shards, **{shard.name: shard for shard in unread}}
+        return replace(self, shards=shards, spent=self.spent.union(shards))
+
+    def without_files(self, names: Collection[str]) -> Draft:
+        shards = {name: shard for name, shard in self.shards.items() if name not in names}
+        lost = {name: file for name, file in self.lost.items() if file not in names}
+        return replace(self, shards=shards, lost=lost, spent=self.spent.union(names))
+
+    def with_index(self) -> Draft:
+        """Have an index written from the shards, whether or not there is one."""
+        shards = dict(self.shards)
+        if _SINGLE_FILE in shards and len(shards) > 1:
+            # transformers ignores the index while a file of this name exists.
+            shards = {self._free_name("backbone"): shards.pop(_SINGLE_FILE), **shards}
+        return replace(self, shards=shards, reindexed=True)
+
+    # The files of the output
+
+    @cached_property
+    def texts(self) -> dict[str, bytes]:
+        """The JSON files that differ from the source's."""
+        documents, index = dict(self.edited), self.source.index
+        if self.reindexed or (index and (self.new_shards or self.shards.keys() != self._listed)):
+            new = self._index()
+            if index is None or new["weight_map"] != index.weight_map:
+                documents[f"{self._stem}.safetensors.index.json"] = new
+        return {
+            name: (json.dumps(new, indent=2) + "\n").encode() for name, new in documents.items()
+        }
+
+    @cached_property
+    def kept(self) -> dict[str, str]:
+        """The files whose bytes stay the same: the name in the output, and that in the source."""
+        others = (n for n in self.source.files if n not in self.spent and n not in self.texts)
+        shards = {name: s.name for name, s in self.shards.items() if isinstance(s, Shard)}
+        return {**{name: name for name in others}, **shards}
+
+    @property
+    def new_shards(self) -> dict[str, NewShard]:
+        return {name: s for name, s in self.shards.items() if isinstance(s, NewShard)}
+
+    @property
+    def _listed(self) -> set[str]:
+        return {shard.name for shard in self.source.loaded_shards}
+
+    @cached_property
+    def _weight_map(self) -> dict[str, str]:
+        files = {name: file for file, shard in self.shards.items() for name in shard.tensors}
+        # Of two copies, the one that the old index names stays the one that counts.
+        for name, file in (self.source.index.weight_map if self.source.index else {}).items():
+            if file in self.shards and name in self.shards[file].tensors:
+                files[name] = file
+        return files
+
+    def _index(self) -> Json:
+        old = self.source.index.document if self.source.index else {}
+        total = sum(tensor.nbytes for tensor in self.tensors.values())
+        return {
+            **old,
+            "metadata": {**section(old, "metadata"), "total_size": total},
+            "weight_map": dict(sorted({**self.lost, **self._weight_map}.items())),
+        }
+
+    @property
+    def _stem(self) -> str:
+        """How the names of the shards must start for vLLM to consider them."""
+        names = self.source.candidates
+        mistral = names and all(name.startswith("consolidated") for name in names)
+        return "consolidated" if mistral else "model"
+
+    def _free_name(self, label: str) -> str:
+        taken = {*self.shards, *self.lost.values(), *set(self.source.top_files) - self.spent}
+        names = (f"{self._stem}-{label}{f'-{n}' * (n > 1)}.safetensors" for n in count(1))
+        return next(name for name in names if name not in taken)
+
+    def _pieces_of(self, shard: Shard | NewShard) -> Iterator[Piece]:
+        if isinstance(shard, NewShard):
+            yield from shard.pieces.values()
+        else:
+            yield from (Piece(name, tensor, self.source) for name, tensor in shard.tensors.items())

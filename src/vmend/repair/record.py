@@ -1,0 +1,107 @@
+"""The record in an output: what was changed, and from which inputs."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vmend import __version__
+from vmend.checkpoint import Checkpoint
+from vmend.checkpoint.documents import Json, parse_document
+from vmend.errors import InputError
+from vmend.repair.draft import RECORD
+from vmend.repair.result import OutputFile, Repair
+
+FORMAT = 1
+_MAX_HASHED = 1 << 20
+
+
+@dataclass(frozen=True)
+class Record:
+    request: Json  # the command, its options, and its inputs as they were
+    repairs: tuple[Repair, ...]
+    files: tuple[OutputFile, ...]
+    diff: str
+    digests: dict[str, str]  # SHA-256 of the small JSON files, which people edit
+
+    def altered_file(self, folder: Path) -> str | None:
+        """A file that is no longer as it was written. Weights are judged by their size."""
+        for file in self.files:
+            path = folder / file.name
+            if not path.is_file() or path.stat().st_size != file.size:
+                return file.name
+        now = _digests(folder, self.files)
+        return next((name for name in self.digests if now.get(name) != self.digests[name]), None)
+
+
+def describe_input(checkpoint: Checkpoint) -> Json:
+    """Enough to tell whether an input is still the same, without reading its weights."""
+    if checkpoint.folder is None or checkpoint.revision is not None:
+        return {"hub": checkpoint.name, "revision": checkpoint.revision}
+    stamps = []
+    for name in checkpoint.source.all_files():
+        try:
+            status = (checkpoint.folder / name).stat()
+        except OSError:
+            continue  # a broken link, which the check reports
+        stamps.append((name, status.st_size, status.st_mtime_ns))
+    stamp = hashlib.sha256(json.dumps(stamps).encode()).hexdigest()
+    return {"path": os.path.realpath(input_path(checkpoint)), "stamp": stamp}
+
+
+def input_path(checkpoint: Checkpoint) -> Path:
+    """A local checkpoint's folder, or its file if one file was named."""
+    assert checkpoint.folder is not None
+    only = checkpoint.folder / os.path.basename(checkpoint.name)
+    return only if checkpoint.top_files == [only.name] else checkpoint.folder
+
+
+def write_record(
+    folder: Path, request: Json, repairs: Sequence[Repair], files: Sequence[OutputFile], diff: str
+) -> None:
+    document = {
+        "format": FORMAT,
+        "vmend": __version__,
+        "request": request,
+        "repairs": [repair.to_dict() for repair in repairs],
+        "diff": diff,
+        "files": [vars(file) for file in files],
+        "sha256": _digests(folder, files),
+    }
+    with (folder / RECORD).open("x", encoding="ascii") as file:
+        file.write(json.dumps(document, indent=2) + "\n")
+
+
+def read_record(folder: Path) -> Record | None:
+    path = folder / RECORD
+    if not path.is_file():
+        return None
+    document: Any = parse_document(path.read_bytes(), str(path)).content
+    version = document.get("format")
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(
+            f"{path} has format {version}, and this vmend reads up to {FORMAT}; upgrade vllm-mend"
+        )
+    try:
+        return Record(
+            request=dict(document["request"]),
+            repairs=tuple(map(Repair.from_dict, document["repairs"])),
+            files=tuple(
+                OutputFile(str(file["name"]), file["action"], int(file["size"]), file["source"])
+                for file in document["files"]
+            ),
+            diff=str(document["diff"]),
+            digests=dict(document["sha256"]),
+        )
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is not a repair record") from None
+
+
+def _digests(folder: Path, files: Sequence[OutputFile]) -> dict[str, str]:
+    small = (f.name for f in files if f.name.endswith(".json") and f.size <= _MAX_HASHED)
+    return {name: hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in small}

@@ -1,0 +1,96 @@
+"""What `fix` and `graft` report, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from vmend.findings import Finding, Report, Verdict
+from vmend.repair.offers import LOSSY, Kind
+
+# "linked" stands in a plan for either kind of link: only trying tells which.
+Action = Literal["reflinked", "hard-linked", "linked", "copied", "written"]
+Status = Literal["written", "planned", "exists", "not-written"]
+
+
+@dataclass(frozen=True)
+class Repair:
+    kind: Kind
+    description: str
+    tensors: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    error: Mapping[str, float | None] | None = None  # what a lossy repair does to the numbers
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "description": self.description,
+            "tensors": [*self.tensors],
+            "notes": [*self.notes],
+            "lossy": self.kind in LOSSY,
+            "error": None if self.error is None else dict(self.error),
+        }
+
+    @classmethod
+    def from_dict(cls, document: Mapping[str, Any]) -> Repair:
+        tensors, notes = tuple(document["tensors"]), tuple(document["notes"])
+        return cls(document["kind"], document["description"], tensors, notes, document["error"])
+
+
+@dataclass(frozen=True)
+class OutputFile:
+    name: str
+    action: Action
+    size: int
+    source: str | None = None  # its name in the input, if its bytes are unchanged
+
+
+@dataclass(frozen=True)
+class Result:
+    command: Literal["fix", "graft"]
+    model: str
+    out: str
+    status: Status
+    repairs: tuple[Repair, ...] = ()
+    files: tuple[OutputFile, ...] = ()
+    diff: str = ""  # of the configs
+    notes: tuple[str, ...] = ()
+    report: Report | None = None  # the last check; `graft` makes none
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.report.verdict if self.report else None
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.report.findings if self.report else ()
+
+    @property
+    def bytes_written(self) -> int:
+        """Or, in a plan, the bytes that would be."""
+        if self.status == "exists":
+            return 0
+        return sum(file.size for file in self.files if file.action in ("copied", "written"))
+
+    def exit_status(self) -> int:
+        status = self.report.exit_status() if self.report else 0
+        if self.status == "not-written":
+            return 1
+        return 0 if self.status == "exists" and status != 1 else status
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints."""
+        return {
+            "schema": 1,
+            **(self.report.to_dict() if self.report else {}),
+            "command": self.command,
+            "model": self.model,
+            "out": self.out,
+            "status": self.status,
+            "repairs": [repair.to_dict() for repair in self.repairs],
+            "files": [dict(vars(file)) for file in self.files],
+            "bytes_written": self.bytes_written,
+            "diff": self.diff,
+            "notes": [*self.notes],
+        }

@@ -1,0 +1,145 @@
+"""`vmend fix`: repair what can be repaired, write the result once, and check that."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from vmend.checkpoint import Checkpoint, open_checkpoint
+from vmend.deployment import Deployment
+from vmend.errors import InputError, UsageError
+from vmend.findings import Finding, Report
+from vmend.repair.draft import Draft
+from vmend.repair.output import Output
+from vmend.repair.result import Result
+from vmend.repair.rounds import Rounds, State, Symptom, symptoms
+from vmend.repair.stand_in import StandIns, pointed_at, relabelled
+from vmend.verbs.check import Checker
+
+PathLike = str | os.PathLike[str]
+
+
+def fix(
+    model: PathLike,
+    out: PathLike,
+    args: Sequence[str] = (),
+    *,
+    head_from: PathLike | None = None,
+    lossy: bool = False,
+    dry_run: bool = False,
+    copy: bool = False,
+    deep: bool = False,
+    vllm: str | None = None,
+    gpu: str | None = None,
+) -> Result:
+    """Write a repaired `model` to `out`, for `vllm serve` with the flags `args`.
+
+    The result holds the repairs, and the verdict and findings of the output. `head_from` is a donor
+    for a head that is missing or broken. Repairs that change numbers need `lossy`. Unchanged shards
+    are linked unless `copy` is set. With `dry_run`, the plan is returned and nothing is written.
+    """
+    if isinstance(args, str):
+        raise UsageError("`args` must be a list of words, not one string")
+    deployment = Deployment(os.fspath(model), tuple(args))
+    with Checker(vllm=vllm, gpu=gpu, deep=deep or lossy) as checker:
+        return fix_with(
+            checker, deployment, out, head_from=head_from, lossy=lossy, dry_run=dry_run, copy=copy
+        )
+
+
+def fix_with(
+    checker: Checker,
+    deployment: Deployment,
+    out: PathLike,
+    *,
+    head_from: PathLike | None = None,
+    lossy: bool = False,
+    dry_run: bool = False,
+    copy: bool = False,
+) -> Result:
+    """`fix`, with a checker that the caller keeps."""
+    source = _open_model(deployment)
+    donor = None
+    if head_from is not None:
+        donor = open_checkpoint(os.fspath(head_from), base=deployment.base)
+    options = {"args": [*deployment.args], "lossy": lossy}
+    drafter = deployment.flags.drafter
+    also_read = [Path(deployment.base or "", drafter)] if drafter else []
+    output = Output("fix", out, source, donor, copy=copy, options=options, also_read=also_read)
+
+    def check_output() -> Report:
+        path = os.fspath(out) if deployment.base is None else os.path.abspath(out)
+        return checker.check(pointed_at(deployment, path))
+
+    if made := output.prepare(dry_run=dry_run):
+        return replace(made, report=check_output())
+
+    with tempfile.TemporaryDirectory(prefix="vmend-") as scratch:
+        stand_ins = StandIns(source, Path(scratch))
+        untouched = Draft.of(source)
+
+        def check_draft(draft: Draft, *, last: bool = False) -> Report:
+            # Patches are looked for once, at the end. A new shard's block scales are only holes.
+            offer_patches = None if last else False
+            deep = None if last and not draft.new_shards and source.folder else False
+            if draft is untouched:
+                deep = None if last else False
+                return checker.check(deployment, deep=deep, offer_patches=offer_patches)
+            with stand_ins.of(draft) as folder:
+                there = pointed_at(deployment, folder)
+                report = checker.check(there, deep=deep, offer_patches=offer_patches)
+            return relabelled(report, deployment.model.rstrip("/"))
+
+        rounds = Rounds(check_draft, deployment, donor, lossy)
+        state = rounds.run(untouched)
+        if state.draft.damaged:
+            result = output.result("not-written", state.repairs)
+            report = check_draft(state.draft, last=True)
+        elif dry_run:
+            result = output.plan(state.draft, state.repairs)
+            report = check_draft(state.draft, last=True)
+        else:
+            result = output.write(state.draft, state.repairs)
+            report = check_output()
+
+    notes = (*_notes(state, donor, report), *result.notes)
+    return replace(result, report=_with_reasons(report, rounds.declined), notes=notes)
+
+
+def _open_model(deployment: Deployment) -> Checkpoint:
+    flags = deployment.flags
+    load_format = str(flags.get("load-format", "auto"))
+    source = open_checkpoint(
+        deployment.model, base=deployment.base, revision=flags.revision, load_format=load_format
+    )
+    if source.folder is not None and source.top_files == [os.path.basename(source.name)]:
+        raise InputError(f"{source.name} is one file; give the checkpoint's folder")
+    return source
+
+
+def _notes(state: State, donor: Checkpoint | None, report: Report) -> list[str]:
+    notes = []
+    if damaged := state.draft.damaged:
+        notes.append(f"Nothing was written, because {damaged[0]} is missing or damaged.")
+    if donor and all(repair.kind != "graft-head" for repair in state.repairs):
+        notes.append(f"The model's own head is sound, so {donor.name} was not used.")
+    if report.vllm is None:
+        notes.append("No vLLM is at hand, so only the repairs that the files justify were sought.")
+    return notes
+
+
+def _with_reasons(report: Report, declined: Mapping[frozenset[Symptom], str]) -> Report:
+    """A repair that was just tried in vain is not offered again."""
+
+    def explained(finding: Finding) -> Finding:
+        if (reason := declined.get(symptoms(finding))) is None:
+            return finding
+        remedies = tuple(remedy for remedy in finding.remedies if remedy.kind != "repair")
+        return replace(
+            finding, remedies=remedies, notes=(*finding.notes, f"not repaired: {reason}")
+        )
+
+    return replace(report, findings=tuple(map(explained, report.findings)))

@@ -1,0 +1,41 @@
+"""`vmend graft`: add a donor's head to a checkpoint. It needs no vLLM."""
+
+from __future__ import annotations
+
+import os
+
+from vmend.checkpoint import open_checkpoint
+from vmend.checkpoint.checkpoint import paused_gc
+from vmend.errors import InputError
+from vmend.repair.draft import Draft
+from vmend.repair.head import graft_head
+from vmend.repair.output import Output
+from vmend.repair.result import Result
+
+
+def graft(
+    model: str | os.PathLike[str],
+    head_from: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    dry_run: bool = False,
+    copy: bool = False,
+) -> Result:
+    """Write `model` to `out` with the MTP head of `head_from`, its index and its exclusions.
+
+    `model` is a folder or a Hub id; `head_from` may also be one safetensors file. Unchanged shards
+    are linked unless `copy` is set. With `dry_run`, the plan is returned and nothing is written.
+    """
+    source, donor = open_checkpoint(os.fspath(model)), open_checkpoint(os.fspath(head_from))
+    output = Output("graft", out, source, donor, copy=copy)
+    if made := output.prepare(dry_run=dry_run):
+        return made
+    if not source.candidates:
+        raise InputError(f"{source.name} has no safetensors files to graft onto")
+    with paused_gc():
+        draft, repair = graft_head(Draft.of(source), donor)
+    if draft.damaged:
+        raise InputError(
+            f"{source.path_of(draft.damaged[0])} is missing or damaged; `vmend check` says more"
+        )
+    return output.plan(draft, [repair]) if dry_run else output.write(draft, [repair])
