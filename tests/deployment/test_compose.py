@@ -155,13 +155,18 @@ def test_only_an_official_tag_names_a_release(service, image):
     assert (entry.image, entry.release) == (image, None)
 
 
+def test_secrets_stay_out_of_the_flags_that_reports_repeat(service):
+    deployment = service(command="org/m --api-key one two --hf-token=three -tp 2").deployment
+    assert (deployment.args, deployment.env) == (("-tp", "2"), {"HF_TOKEN": "three"})
+
+
 def test_what_cannot_be_resolved_is_said(service):
     entry = service(
-        command="org/m --chat-template /t.jinja --api-key k${UNSET_KEY}",
+        command="org/m --chat-template /t.jinja --seed 1${UNSET_KEY}",
         env_file="absent.env",
         volumes=["./fix.py:/usr/lib/python3/dist-packages/vllm/fix.py"],
     )
-    assert entry.deployment.args == ("--api-key", "k")
+    assert entry.deployment.args == ("--seed", "1")
     for cause in ("UNSET_KEY", "absent.env", "/t.jinja", "vllm/fix.py"):
         assert sum(cause in note for note in entry.unresolved) == 1
 

@@ -73,6 +73,14 @@ def test_a_release_is_installed_once_with_a_transformers_that_works(tmp_path):
     assert find_engine("0.24.0") == engine
 
 
+def test_a_vllm_that_hides_the_release_is_not_reported_as_the_release(tmp_path, monkeypatch):
+    (tmp_path / "fork/vllm").mkdir(parents=True)
+    (tmp_path / "fork/vllm/__init__.py").touch()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "fork"))
+    engine = find_engine("0.24.0")
+    assert (engine.package, engine.version) == (tmp_path / "fork/vllm", "dev")
+
+
 def test_two_installers_at_once_share_one_environment(engines):
     command = [sys.executable, "-c", FIND]
     racers = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]

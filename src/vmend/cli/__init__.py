@@ -48,6 +48,8 @@ def main(argv: list[str] | None = None) -> int:
     try:
         status = _dispatch(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
+    except SystemExit as end:  # argparse, after printing a command's help
+        return int(end.code or 0)
     except KeyboardInterrupt:
         return 130
     except _Stopped as stop:

@@ -33,7 +33,7 @@ def main(argv: list[str]) -> int:
                 if chosen.json:
                     emit(outcome.to_dict())
                 elif len(settings) == 1:
-                    _print(outcome, first=not outcomes)
+                    _print(outcome, first=not outcomes, alone=len(entries) == 1)
                 outcomes.append(outcome)
     if not chosen.json and len(outcomes) != 1:
         _print_summary(outcomes, entries, chosen)
@@ -95,12 +95,12 @@ def _check(
     )
 
 
-def _print(outcome: Outcome, *, first: bool) -> None:
+def _print(outcome: Outcome, *, first: bool, alone: bool) -> None:
     if not first:
         say()
     service, model = outcome.entry.service, outcome.report.model
     title = f"service {service}: {model}".rstrip(": ") if service else model or "(no model)"
-    render.print_report(outcome.report, title=title)
+    render.print_report(outcome.report, title=title, with_flags=bool(service) or not alone)
 
 
 def _print_summary(

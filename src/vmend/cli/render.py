@@ -21,12 +21,15 @@ _FAULTS = {
     "environment": "the fault is in vLLM's environment, not in the checkpoint",
     "vllm": "the fault is in vLLM, not in the checkpoint",
 }
-_MOST_NAMES = 8
+_MOST_NAMES: dict[Severity, int] = {"error": 8, "warning": 4, "note": 2}
 _ARROW, _BAR, _NOTE = Styled("  --> ", "blue"), Styled("   | ", "blue"), Styled("   = ", "blue")
 
 
-def print_report(report: Report, *, title: str | None = None) -> None:
-    _print_setting(report, title or report.model)
+def print_report(report: Report, *, title: str | None = None, with_flags: bool = False) -> None:
+    say(Styled(one_line(title or report.model), "bold"))
+    if with_flags and report.args:
+        say("  flags    ", shell_line(report.args))
+    _print_setting(report)
     say()
     order = list(_SEVERITY_STYLES)
     for finding in sorted(report.findings, key=lambda finding: order.index(finding.severity)):
@@ -51,8 +54,9 @@ def print_finding(finding: Finding) -> None:
         _print_remedy(remedy)
 
 
-def _print_setting(report: Report, title: str) -> None:
-    say(Styled(one_line(title), "bold"), f" at {report.revision[:12]}" if report.revision else "")
+def _print_setting(report: Report) -> None:
+    if report.revision:
+        say("  commit   ", one_line(report.revision))
     if report.vllm:
         patches = f", patched with {', '.join(report.patches)}" if report.patches else ""
         say_wrapped(["  vLLM     "], report.vllm + patches)
@@ -78,7 +82,7 @@ def _weights(ranks: Sequence[RankWeights]) -> str:
 
 
 def _print_place(finding: Finding) -> None:
-    names = _names(finding.tensors)
+    names = _names(finding.tensors, _MOST_NAMES[finding.severity])
     if finding.file:
         where = f"{finding.file} (drafter)" if finding.role == "drafter" else finding.file
         names.insert(0, where + ":" * bool(names))
@@ -86,12 +90,12 @@ def _print_place(finding: Finding) -> None:
         say("      " if number else _ARROW, one_line(name))
 
 
-def _names(tensors: Sequence[str]) -> list[str]:
-    if len(tensors) <= _MOST_NAMES:
+def _names(tensors: Sequence[str], most: int) -> list[str]:
+    if len(tensors) <= most:
         return list(tensors)
     patterns = fold(tensors)
-    lines = [f"{pattern}  ({n:,})" if n > 1 else pattern for pattern, n in patterns[:_MOST_NAMES]]
-    if rest := sum(n for _, n in patterns[_MOST_NAMES:]):
+    lines = [f"{pattern}  ({n:,})" if n > 1 else pattern for pattern, n in patterns[:most]]
+    if rest := sum(n for _, n in patterns[most:]):
         lines.append(f"and {rest:,} more (--json lists them all)")
     return lines
 

@@ -42,7 +42,7 @@ class Container:
         configured_model, configured = take_flag(configured, "model")
         model, args = split_model(words, None, default=configured_model)
         # The file's flags come first, so that the command's own win, as in vLLM.
-        inside = Deployment(model, (*configured, *args))
+        inside = Deployment(model, self._without_secrets([*configured, *args]))
         places = {model: self._checkpoint(model, inside.flags.revision, "the model")}
         if drafter := inside.flags.drafter:
             revision = (inside.flags.speculative or {}).get("revision")
@@ -53,6 +53,18 @@ class Container:
             if name.startswith(_KEPT_PREFIXES) and not value.startswith("/")
         }
         return Deployment(places[model], self._arguments(inside.args, places), environment)
+
+    def _without_secrets(self, args: Sequence[str]) -> tuple[str, ...]:
+        """Reports repeat the flags, and end up in logs. A key from `.env` must not."""
+        kept, name = [], ""
+        for word in args:
+            name = flag_name(word) if is_flag(word) else name
+            value = word.partition("=")[2] if is_flag(word) else word
+            if name == "hf-token" and value:
+                self.variables.values["HF_TOKEN"] = value
+            elif name not in ("api-key", "hf-token"):
+                kept.append(word)
+        return tuple(kept)
 
     def _checkpoint(self, name: str, revision: str | None, role: str) -> str:
         host = self.on_host(name)

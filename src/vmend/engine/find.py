@@ -7,6 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
+from vmend import progress
 from vmend.engine import cache, releases
 from vmend.engine.interpreter import Engine, engine_here, engine_of
 from vmend.errors import NoEngineError, UsageError
@@ -18,7 +19,7 @@ def find_engine(spec: str | None = None) -> Engine:
         return _default_engine()
     spec = os.fspath(spec)
     if release := releases.parse_release(spec):
-        return cache.cached_engine(release) or _install(release)
+        return _unless_hidden(cache.cached_engine(release) or _install(release))
     python = _interpreter(spec)
     if engine := engine_of(python):
         return engine
@@ -35,6 +36,17 @@ def _install(release: str) -> Engine:
     from vmend.engine.install import install
 
     return install(release)
+
+
+def _unless_hidden(engine: Engine) -> Engine:
+    """A vLLM on PYTHONPATH is the one that the release's interpreter will import."""
+    folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    if not any(os.path.isfile(f"{folder}/vllm/__init__.py") for folder in folders):
+        return engine
+    found = engine_of(engine.python) or engine
+    if found != engine:
+        progress.notice(f"PYTHONPATH hides the cached vLLM {engine.version}; using {found.package}")
+    return found
 
 
 def _default_engine() -> Engine:
