@@ -52,7 +52,7 @@ class Failure:
     ours: bool  # a limit of the rehearsal: a real GPU would not raise this
     role: str = "target"
     site: str = ""  # file:line in vLLM
-    frames: list[str] = field(default_factory=list)  # vLLM's, as file:function, innermost last
+    frames: list[str] = field(default_factory=list)  # vLLM's, as file:line:function, innermost last
     package: str = ""  # the package that raised
     missing_module: str | None = None
     tensor: str | None = None
@@ -70,9 +70,10 @@ class Parameter:
     size: int  # bytes
     written: int  # bytes
     writers: list[str] = field(default_factory=list)
-    casts: dict[str, Slot] = field(default_factory=dict)  # writers of another dtype
+    casts: dict[str, Slot] = field(default_factory=dict)  # writers copied in from another dtype
     zeroed: bool = False  # vLLM starts it at zero, as it does padding
     is_buffer: bool = False
+    claimed: bool = False  # vLLM's loader says that it loaded this
     shared: bool = False  # replaced by the target's after loading
 
 
@@ -99,7 +100,7 @@ class Model:
     parameters: list[Parameter] = field(default_factory=list)
     modules: dict[str, Module] = field(default_factory=dict)
     fused: dict[str, list[str]] = field(default_factory=dict)  # qkv_proj -> q_proj, ...
-    unused: list[str] = field(default_factory=list)
+    used: list[str] = field(default_factory=list)  # every other tensor was passed over
     # The share that was read of each tensor that was not read whole.
     read_partly: dict[str, float] = field(default_factory=dict)
     # Layer number -> the earlier, identical layer that was rehearsed in its place.

@@ -39,6 +39,22 @@ class Rehearser:
         self._cannot_start: Ledger | None = None
         self._start()
 
+    def _start(self) -> None:
+        self._ready = False
+        self._scratch = tempfile.TemporaryDirectory(prefix="vmend-", ignore_cleanup_errors=True)
+        self._log = Path(self._scratch.name, "server.log")
+        settings = {"card": vars(self._card), "scratch": self._scratch.name, "limits": self._limits}
+        with self._log.open("wb") as log:
+            self._server = subprocess.Popen(
+                [self._engine.python, _BOOT, json.dumps(settings)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=self._environment,
+                bufsize=0,
+                start_new_session=True,  # so that one signal ends it and all of its children
+            )
+
     def rehearse(self, request: Request) -> list[Ledger]:
         """A ledger for each rank that differs. A crash or a hang gives one that is `lost`."""
         if self._cannot_start:
@@ -71,22 +87,6 @@ class Rehearser:
         with self._server:  # closes the pipes, and waits
             pass
         self._scratch.cleanup()
-
-    def _start(self) -> None:
-        self._ready = False
-        self._scratch = tempfile.TemporaryDirectory(prefix="vmend-", ignore_cleanup_errors=True)
-        self._log = Path(self._scratch.name, "server.log")
-        settings = {"card": vars(self._card), "scratch": self._scratch.name, "limits": self._limits}
-        with self._log.open("wb") as log:
-            self._server = subprocess.Popen(
-                [self._engine.python, _BOOT, json.dumps(settings)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env=self._environment,
-                bufsize=0,
-                start_new_session=True,  # so that one signal ends it and all of its children
-            )
 
     def _read(self, seconds: float | None) -> dict[str, Any]:
         assert self._server.stdout is not None

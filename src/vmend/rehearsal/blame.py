@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import linecache
 import re
 import sys
@@ -11,6 +12,7 @@ from types import FrameType
 from typing import Any
 
 from vmend.ledger import Failure
+from vmend.rehearsal.hollow.devices import CudaOnCpu
 from vmend.rehearsal.seams import UnrehearsableError
 
 # What raises here does so for want of a GPU, a compiler or a network.
@@ -71,16 +73,26 @@ def _is_ours(error: BaseException) -> bool:
             return "Meta" not in str(error)
         if not isinstance(error, (RuntimeError, IndexError, TypeError, ValueError)):
             return True
-    elif innermost.startswith("vmend."):
+    elif innermost.startswith("vmend.") or _raised_by_native_code(error):
         return True
     raiser = _raiser(error)
-    if raiser is None:
+    if raiser is None or raiser[0] is CudaOnCpu.last_to_read_a_value:
         return True
     since = frames[frames.index(raiser) :]
     if any(_within(_module(frame), _NEEDS_HARDWARE) for frame, _ in since):
         return True
     source = linecache.getline(raiser[0].f_code.co_filename, raiser[1])
     return isinstance(error, AssertionError) and bool(_ASKS_FOR_THE_DEVICE.search(source))
+
+
+def _raised_by_native_code(error: BaseException) -> bool:
+    """torch's operators pass through our frames, so this is a kernel library's extension."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None or type(error) not in (RuntimeError, ValueError):
+        return False
+    return "CALL" in dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]]
 
 
 def _raiser(error: BaseException) -> tuple[FrameType, int] | None:

@@ -93,7 +93,8 @@ def run_all(
     requests: list[Request], scratch: Path, limits: Limits, parent: int
 ) -> tuple[list[Ledger], list[str]]:
     """The ledgers, by rank, and the modules that the children had to import."""
-    waiting, running, ledgers, modules = list(requests), [], [], []
+    running: list[Child] = []
+    waiting, ledgers, modules = list(requests), [], []
     while waiting or running:
         while waiting and len(running) < min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE):
             running.append(Child(waiting.pop(0), scratch))

@@ -17,9 +17,15 @@ from vmend.rehearsal.hollow.storage import allocate, note, unobserved
 from vmend.rehearsal.seams import UnrehearsableError
 
 _TORCH_NAMES = {
-    **{"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64", "F4": "float4_e2m1fn_x2"},
-    **{"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu"},
-    **{"F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz"},
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F4": "float4_e2m1fn_x2",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
@@ -120,4 +126,5 @@ def _read_header(path: str) -> tuple[dict[str, Stored], dict[str, str] | None]:
 
 
 def install() -> None:
-    safetensors.safe_open = safetensors.torch.safe_open = HeaderOnly  # type: ignore[misc,assignment]
+    for module in (safetensors, safetensors.torch):
+        vars(module)["safe_open"] = HeaderOnly

@@ -15,6 +15,8 @@ from vmend.rehearsal import cuda
 from vmend.rehearsal.isolation import isolate
 from vmend.rehearsal.seams import UnrehearsableError, locate, module
 
+_ALWAYS_NEEDED = ("flashinfer", "vllm.model_executor.layers.quantization.modelopt")
+
 
 def prepare(card: Card, scratch: str) -> None:
     # Imports make millions of objects and no garbage.
@@ -26,8 +28,11 @@ def prepare(card: Card, scratch: str) -> None:
     cuda.install(card, os.path.dirname(spec.origin))
     _require_cuda_torch()
 
-    from vmend.rehearsal import collectives, headers, hollow  # noqa: F401
+    from vmend.rehearsal import collectives, headers
+    from vmend.rehearsal.hollow import custom_ops, devices
 
+    devices.install()
+    custom_ops.install()
     headers.install()
     collectives.install()
     if not locate("current_platform", "vllm.platforms").is_cuda():
@@ -36,10 +41,10 @@ def prepare(card: Card, scratch: str) -> None:
     # vLLM inspects model classes in a subprocess to keep CUDA out of its own. We have none.
     module("vllm.model_executor.models.registry")._run_in_subprocess = lambda inspect: inspect()
 
-    from vmend.rehearsal import arguments, start_up  # noqa: F401
+    from vmend.rehearsal import arguments
 
     arguments.serve_parser()
-    gc.freeze()
+    import_ahead(_ALWAYS_NEEDED)
 
 
 def _require_cuda_torch() -> None:

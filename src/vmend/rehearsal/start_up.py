@@ -11,7 +11,8 @@ from vmend.ledger import Layout, Ledger, Request
 from vmend.rehearsal import blame
 from vmend.rehearsal.arguments import FlagsRejectedError, engine_config
 from vmend.rehearsal.forward import run_forward
-from vmend.rehearsal.hollow import hollow_tensors
+from vmend.rehearsal.hollow.devices import CudaOnCpu
+from vmend.rehearsal.hollow.dispatch import HollowOps
 from vmend.rehearsal.seams import locate, member
 from vmend.rehearsal.watching import Watcher
 
@@ -26,7 +27,7 @@ def rehearse(request: Request, save: Callable[[Ledger], None]) -> None:
         ledger.layout = _layout(config.parallel_config)
         watcher = Watcher(ledger, fold=request.fold)
         _finish(ledger, ["config"], "build", save)
-        with hollow_tensors(), locate("set_current_vllm_config", "vllm.config")(config):
+        with CudaOnCpu(), HollowOps(), locate("set_current_vllm_config", "vllm.config")(config):
             worker = _worker(config, request.rank)
             member(worker, "init_device")()
             member(worker, "load_model")()
@@ -68,7 +69,7 @@ def _worker(config: Any, rank: int) -> Any:
         if config.model_config.is_moe:
             parallel.data_parallel_rank = replica
         else:
-            # As vLLM's engine does: the replicas of a dense model have nothing to do with each other.
+            # As in vLLM's engine: the replicas of a dense model know nothing of each other.
             parallel.data_parallel_size = parallel.data_parallel_size_local = 1
     return locate("Worker", "vllm.v1.worker.gpu_worker")(
         config,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import torch
@@ -24,6 +24,7 @@ class Watcher:
         self._ledger = ledger
         self._fold = fold
         self._offered: list[Stored] = []
+        self._claimed: Container[str] = ()
         base = module("vllm.model_executor.model_loader.base_loader")
         loader = locate("DefaultModelLoader", "vllm.model_executor.model_loader.default_loader")
         wrap(loader, "load_weights", self._load)
@@ -66,6 +67,7 @@ class Watcher:
         loaded = feeder.feed(load_weights, pending)
         self._ledger.failures += feeder.failures
         model.loaded_to_end = feeder.reached_the_end
+        self._claimed = loaded if isinstance(loaded, set) else ()
         return loaded
 
     def _account(self) -> None:
@@ -74,12 +76,13 @@ class Watcher:
         assert flow is not None
         inventory.take_inventory(network, model)
         used = flow.used.union(*(parameter.writers for parameter in model.parameters))
+        model.used = sorted(used)
+        for parameter in model.parameters:
+            parameter.claimed = parameter.name in self._claimed
         for stored in self._offered:
-            if stored.name not in used:
-                model.unused.append(stored.name)
-            elif 0 < (read := sum(flow.reads.get(stored.name, {}).values())) < stored.size:
+            if 0 < (read := sum(flow.reads.get(stored.name, {}).values())) < stored.size:
                 model.read_partly[stored.name] = read / stored.size
-        self._offered = []
+        self._offered, self._claimed = [], ()
 
     def _post_process(self, process: Any, network: torch.nn.Module, *args: Any, **kw: Any) -> None:
         self._account()

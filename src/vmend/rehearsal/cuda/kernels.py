@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,9 @@ from vmend.rehearsal.seams import after_import, answer, returning
 def install(card: Card) -> None:
     _triton(card)
     after_import("flashinfer.jit.core", _flashinfer)
+    after_import("cutlass.cute", lambda cute: answer(cute, compile=returning(None)))
+    after_import("deep_gemm", _deep_gemm)
+    after_import("vllm.third_party.deep_gemm", _deep_gemm)
     after_import("humming.utils.device", lambda device: _humming(device, card))
 
 
@@ -47,6 +51,16 @@ class _NoKernels:
 def _flashinfer(core: Any) -> None:
     for spec in (core.JitSpec, *core.JitSpec.__subclasses__()):
         answer(spec, build_and_load=_NoKernels())
+
+
+def _deep_gemm(library: Any) -> None:
+    """Its products write into their arguments, and only they read the scales that it lays out."""
+    for name in list(vars(library)):
+        if re.search(r"gemm_|_gemm$|_einsum$|^set_", name):
+            setattr(library, name, returning(None))
+        elif re.match(r"transform_sf_into|get_mn_major_tma_aligned_tensor", name):
+            setattr(library, name, lambda sf, *args, **kwargs: sf)
+    answer(library, get_num_sms=MULTIPROCESSORS)
 
 
 def _humming(device: Any, card: Card) -> None:

@@ -4,17 +4,3 @@ What vLLM puts on the GPU lives on the CPU. Small tensors are real. Large ones a
 address space that is never touched, with one value that stands for every element. Meta tensors
 would not do, since vLLM reads values after loading, and uses the meta device itself.
 """
-
-from __future__ import annotations
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from vmend.rehearsal.hollow.devices import CudaOnCpu
-from vmend.rehearsal.hollow.dispatch import HollowOps
-
-
-@contextmanager
-def hollow_tensors() -> Iterator[None]:
-    with CudaOnCpu(), HollowOps():
-        yield

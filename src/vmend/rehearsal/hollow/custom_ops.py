@@ -54,5 +54,6 @@ def _keep_the_dispatcher(torch_utils: Any) -> None:
         wrap(torch_utils, "eager_bypass_custom_op", registered_op)
 
 
-wrap(torch.library.Library, "impl", _remember_body)
-after_import("vllm.utils.torch_utils", _keep_the_dispatcher)
+def install() -> None:
+    wrap(torch.library.Library, "impl", _remember_body)
+    after_import("vllm.utils.torch_utils", _keep_the_dispatcher)

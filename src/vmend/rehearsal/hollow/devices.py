@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from types import FrameType
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from vmend.rehearsal.seams import wrap
 
 _CPU = torch.device("cpu")
 _AS_SEEN = {torch.Tensor.is_cuda: True, torch.Tensor.device: torch.device("cuda", 0)}
+_READS_A_VALUE = {"item", "tolist", "__bool__", "__int__", "__index__", "equal", "allclose"}
 _STEPPED_IN = {"to", "cuda", "pin_memory", "is_pinned", "__get__"}
 
 
@@ -27,6 +29,8 @@ def _on_cpu(device: Any) -> Any:
 class CudaOnCpu(TorchFunctionMode):
     # Kernel wrappers check their inputs' device. While this is set, they are told "cuda".
     disguise = False
+    # No kernel runs, so activations are made up, and a function that judges them may object.
+    last_to_read_a_value: FrameType | None = None
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -38,6 +42,8 @@ class CudaOnCpu(TorchFunctionMode):
             if kwargs.get("pin_memory"):
                 kwargs["pin_memory"] = False
         name = getattr(func, "__name__", "")
+        if name in _READS_A_VALUE and self.disguise:
+            CudaOnCpu.last_to_read_a_value = sys._getframe(1)
         if name not in _STEPPED_IN or not args or not isinstance(args[0], torch.Tensor):
             return func(*args, **kwargs)
         if name == "to":
@@ -54,9 +60,7 @@ def _is_torch(frame: Any) -> bool:
     return frame.f_globals.get("__name__", "").startswith(("torch.", "vmend."))
 
 
-# `with torch.device("cuda")` fills in the device below our mode, where we would not see it.
-wrap(
-    torch.utils._device.DeviceContext,
-    "__init__",
-    lambda init, self, device: init(self, _on_cpu(device)),
-)
+def install() -> None:
+    # `with torch.device("cuda")` fills in the device below our mode, where we would not see it.
+    context = torch.utils._device.DeviceContext
+    wrap(context, "__init__", lambda init, self, device: init(self, _on_cpu(device)))

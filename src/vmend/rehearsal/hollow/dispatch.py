@@ -14,6 +14,7 @@ from vmend.rehearsal.hollow import custom_ops
 from vmend.rehearsal.hollow.flow import Flow, record_write
 from vmend.rehearsal.hollow.shapes import by_shape, tensors_in
 from vmend.rehearsal.hollow.storage import (
+    AFFORDABLE,
     SMALL,
     allocate,
     filled,
@@ -81,7 +82,14 @@ def _compute(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     tensors = tensors_in((args, kwargs))
     if any(tensor.is_meta for tensor in tensors) or _wants_meta(kwargs):
         return op(*args, **kwargs)
-    return by_shape(op, args, kwargs) if any(map(is_large, tensors)) else op(*args, **kwargs)
+    if any(map(is_large, tensors)):
+        return by_shape(op, args, kwargs)
+    if math.prod(sorted(tensor.numel() for tensor in tensors)[-2:]) > SMALL * SMALL // 16:
+        # Broadcasting or indexing can make a huge result from modest inputs.
+        shaped = by_shape(op, args, kwargs)
+        if any(tensor.numel() > AFFORDABLE for tensor in tensors_in(shaped)):
+            return shaped
+    return op(*args, **kwargs)
 
 
 def _wants_meta(kwargs: dict[str, Any]) -> bool:
@@ -161,10 +169,10 @@ def _index(op: Any, tensor: torch.Tensor, indices: list[Any], /) -> torch.Tensor
     return _compute(op, tensor, indices)
 
 
-def _equal(op: Any, left: torch.Tensor, right: torch.Tensor, /) -> bool:
+def _equal(op: Any, left: torch.Tensor, right: torch.Tensor, /, *tolerances: Any) -> bool:
     if peek(left).hollow or peek(right).hollow:
         return left.shape == right.shape and value_of(left) == value_of(right)
-    return op(left, right)
+    return op(left, right, *tolerances)
 
 
 def _unique(op: Any, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
@@ -179,7 +187,9 @@ def _product(op: Any, /, *args: Any, **kwargs: Any) -> torch.Tensor:
         raise RuntimeError(
             f"expected mat1 and mat2 to have the same dtype, but got: {left.dtype} != {right.dtype}"
         )
-    return by_shape(op, args, kwargs) if not left.is_meta else op(*args, **kwargs)
+    # A CPU is slow at 16-bit products, and those are the model's, whose values mean nothing here.
+    in_model = left.dtype.itemsize < 4 and not left.is_meta
+    return by_shape(op, args, kwargs) if in_model else _compute(op, *args, **kwargs)
 
 
 _FACTORIES = (
@@ -196,7 +206,7 @@ _SPECIAL: dict[Any, Handler] = {
     aten.copy_.default: _copy,
     aten._local_scalar_dense: _item,
     aten.index.Tensor: _followed(_index),
-    aten.equal: _equal,
+    **dict.fromkeys((aten.equal, aten.allclose), _equal),
     aten._unique2: _unique,
 }
 _HANDLERS: dict[Any, Handler] = {}

@@ -42,7 +42,7 @@ def record_write(target: torch.Tensor, source: torch.Tensor | None) -> None:
     # A staging buffer passes on the names of what was put into it.
     for name in Flow.current.read(source) or tuple(peek(source).writers):
         written.writers[name] = None
-        if source.dtype != target.dtype:
+        if source.dtype != target.dtype and peek(source).stored:
             written.casts[name] = target.shape
 
 

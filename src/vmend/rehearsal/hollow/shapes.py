@@ -56,6 +56,10 @@ def by_shape(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
                 raise UnrehearsableError(f"the kernel {op.name()} has no shape rule") from None
             # The shape depends on the data, as for `nonzero`. Hollow pages read as zeros.
             return op(*args, **kwargs)
+        except RuntimeError as error:
+            if "meta" in str(error).lower():
+                raise UnrehearsableError(f"{op.name()} needs the values of its inputs") from None
+            raise
 
     def realise(result: _New | _Input) -> torch.Tensor:
         if isinstance(result, _New):

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-SMALL = 1 << 14  # elements; up to here a tensor is real
+SMALL = 1 << 14  # elements; up to here a new tensor is real
+AFFORDABLE = 1 << 19  # elements; up to here what comes of real tensors is computed
 _UNRESERVED = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)
 
 
@@ -53,7 +54,7 @@ def unobserved() -> Iterator[None]:
 
 
 def is_large(tensor: torch.Tensor) -> bool:
-    return tensor.numel() > SMALL or peek(tensor).hollow
+    return tensor.numel() > AFFORDABLE or peek(tensor).hollow
 
 
 def allocate(

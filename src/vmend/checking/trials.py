@@ -1,0 +1,125 @@
+"""Rehearse again with one thing changed, to learn whose fault an error is and what cures it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from vmend.checking.stage import Stage
+from vmend.diagnosis import Diagnosis
+from vmend.errors import RefusedError
+from vmend.findings import Finding, Remedy
+from vmend.serving import conditions
+
+# The errors that a tensor-parallel split can cause.
+_OF_A_SPLIT = ("config-rejected", "engine-error", "no-kernel", "shape-mismatch")
+_SPLITS = (1, 2, 4, 8)
+
+
+def blame_the_split(stage: Stage, findings: list[Finding]) -> list[Finding]:
+    """An error that is gone on one card is the split's."""
+    flags = stage.files.deployment.flags
+    size = flags.tensor_parallel
+    suspects = [each for each in findings if each.severity == "error" and each.code in _OF_A_SPLIT]
+    if size == 1 or not suspects:
+        return findings
+
+    def survivors(shards: int, **more: bool) -> list[Finding]:
+        overrides = {"tensor_parallel_size": shards, **more}
+        trial = stage.rehearse(f"Trying tensor-parallel size {shards}", overrides=overrides)
+        return [each for each in suspects if not _is_cured(each, trial, _OF_A_SPLIT)]
+
+    unsplit = survivors(1)
+    caused = [each for each in suspects if each not in unsplit]
+    if not caused:
+        return findings
+    others = [shards for shards in _SPLITS[1:] if shards != size]
+    sizes = [1, *(shards for shards in others if survivors(shards) == unsplit)]
+    listed = ", ".join(map(str, sizes))
+    remedies = [
+        Remedy("flag", f"use a --tensor-parallel-size that was rehearsed to work: {listed}")
+    ]
+    has_experts = any(layer.is_experts for layer in stage.files.target.layers)
+    whole_experts = has_experts and not flags.get("enable-expert-parallel")
+    if whole_experts and survivors(size, enable_expert_parallel=True) == unsplit:
+        remedies.append(Remedy("flag", "add --enable-expert-parallel, which keeps experts whole"))
+    split = _split_finding(caused, size, bool(stage.files.target.quantization), remedies)
+    return [split, *(each for each in findings if each not in caused)]
+
+
+def _split_finding(
+    caused: list[Finding], size: int, quantized: bool, remedies: list[Remedy]
+) -> Finding:
+    first = caused[0]
+    cuts_block = quantized and first.code != "config-rejected"
+    problem = "cuts a quantization block" if cuts_block else "does not fit this model's sizes"
+    return replace(
+        first,
+        code="split-cuts-block" if cuts_block else "flags-rejected",
+        message=f"a tensor-parallel split over {size} cards {problem}",
+        tensors=tuple(name for each in caused for name in each.tensors),
+        effect="crashes" if any(each.effect == "crashes" for each in caused) else "misloads",
+        fault="flag",
+        notes=(first.message, *first.notes),
+        remedies=tuple(remedies),
+    )
+
+
+def blame_the_flags(stage: Stage, findings: list[Finding]) -> list[Finding]:
+    """vLLM reads flags and config.json into one config. If the file alone passes, it was a flag."""
+    deployment = stage.files.deployment
+    bare = ["--trust-remote-code"] if deployment.flags.trust_remote_code else []
+    if [*deployment.args] == bare or all(each.code != "config-rejected" for each in findings):
+        return findings
+    if stage.rehearse("Trying without the flags", args=bare).stages["config"] != "passed":
+        return findings
+    return [
+        replace(
+            each,
+            code="flags-rejected",
+            message=each.message.replace("the config", "these flags for this model", 1),
+            fault="flag",
+        )
+        if each.code == "config-rejected"
+        else each
+        for each in findings
+    ]
+
+
+def worth_trying(stage: Stage, findings: Sequence[Finding]) -> list[str]:
+    """The catalogue entries that might cure one of these findings, and would change this vLLM."""
+    files, rehearsers = stage.files, stage.rehearsers
+    names = conditions.candidates(findings, files.target, files.deployment.flags)
+    names = [name for name in names if name not in rehearsers.patches]
+    return conditions.unfixed(names, rehearsers.engine.package) if names else []
+
+
+def offer_patches(stage: Stage, findings: list[Finding], ours: Sequence[str]) -> list[Finding]:
+    """A patch is offered only for an error that a rehearsal with it no longer has."""
+    deployment = stage.files.deployment
+    for name in worth_trying(stage, findings):
+        try:
+            trial = stage.rehearse(f"Trying the patch {name}", patches=[name])
+        except RefusedError:
+            continue  # it collides with one of the user's
+        remedy = Remedy(
+            "patch",
+            f"leave the files as they are, and serve with the patch {name}",
+            ("vmend", "serve", deployment.model, *ours, "--patch", name, *deployment.args),
+            patch=name,
+        )
+        findings = [
+            replace(each, remedies=(*each.remedies, remedy))
+            if each.severity == "error" and _is_cured(each, trial, ())
+            else each
+            for each in findings
+        ]
+    return findings
+
+
+def _is_cured(finding: Finding, trial: Diagnosis, look_alikes: Sequence[str]) -> bool:
+    """Gone, and not merely out of reach: the trial must get as far as the error was met."""
+    errors = [each for each in trial.findings if each.severity == "error"]
+    if any(e.code in (finding.code, *look_alikes) and e.role == finding.role for e in errors):
+        return False
+    return trial.stages[finding._facts.get("stage", "load")] in ("passed", "failed")

@@ -1,0 +1,115 @@
+"""Ledgers and checkpoints in, findings out. Pure, so it is tested on recorded ledgers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from vmend.diagnosis import failures as from_failures
+from vmend.diagnosis import loading, memory, stages
+from vmend.diagnosis.case import Case
+from vmend.diagnosis.merging import Merge
+from vmend.diagnosis.names import module_of
+from vmend.diagnosis.symptoms import Examination, Symptom
+from vmend.diagnosis.unused import unused_tensors
+from vmend.findings import Finding, RankWeights, StageState
+from vmend.ledger import Failure, Ledger, Model
+
+__all__ = ["Case", "Diagnosis", "diagnose"]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    of_files: list[Finding]  # the file findings that still stand
+    of_rehearsal: list[Finding]
+    stages: dict[str, StageState]
+    ranks: tuple[RankWeights, ...]
+    left_out: list[str]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*self.of_files, *self.of_rehearsal]
+
+
+def diagnose(ledgers: list[Ledger], file_findings: list[Finding], case: Case) -> Diagnosis:
+    models = [model for ledger in ledgers for model in ledger.models]
+    case = replace(case, architectures={model.role: model.architecture for model in models})
+    symptoms, failures = _examine(ledgers, case)
+    raised = [*failures, *(symptom.failure for symptom in symptoms if symptom.failure)]
+    merge = Merge(symptoms, failures, case.version)
+    of_files = merge.file_findings(file_findings, _judged_roles(ledgers))
+    of_tensors = loading.findings_from(merge.symptoms, case)
+    ranks = memory.weights_by_rank(ledgers, case.card)
+    crashed = {failure.stage for failure in raised}
+    misloaded = len(merge.symptoms) < len(symptoms) or _has_error(of_tensors)
+    if any(finding.code == "shard-truncated" for finding in of_files):
+        crashed.add("load")  # safetensors checks the file's length, and our stand-in does not
+    return Diagnosis(
+        of_files,
+        [
+            *of_tensors,
+            *from_failures.findings_from(merge.failures, case),
+            *_unused(ledgers, symptoms, case),
+            *memory.too_big(ranks, case.card),
+            *stages.limits_of(ledgers),
+        ],
+        stages.stage_states(ledgers, crashed, crashed | ({"load"} if misloaded else set())),
+        ranks,
+        list(dict.fromkeys(item for ledger in ledgers for item in ledger.left_out)),
+    )
+
+
+def _examine(ledgers: list[Ledger], case: Case) -> tuple[list[Symptom], list[Failure]]:
+    """The symptoms of every model on every rank, and the failures that none accounts for."""
+    symptoms: list[Symptom] = []
+    unexplained: list[Failure] = []
+    for ledger in ledgers:
+        explained: set[int] = set()
+        for model in ledger.models:
+            own = [failure for failure in ledger.failures if failure.role == model.role]
+            examination = Examination(model, own, case.checkpoint(model.role))
+            symptoms += examination.symptoms(_cut(model, ledgers))
+            explained.update(map(id, examination.explained))
+        theirs = (each for each in ledger.failures if not each.ours and id(each) not in explained)
+        unexplained += [each for each in theirs if not _is_aftermath(each, ledger)]
+    return symptoms, unexplained
+
+
+def _is_aftermath(failure: Failure, ledger: Ledger) -> bool:
+    """After a load that broke off, or a limit of ours, later steps work on debris."""
+    earlier = ledger.failures[: ledger.failures.index(failure)]
+    unloaded = any(m.role == failure.role and not m.loaded_to_end for m in ledger.models)
+    return (unloaded and failure.stage == "post-process") or any(each.ours for each in earlier)
+
+
+def _cut(model: Model, ledgers: list[Ledger]) -> dict[str, float]:
+    """Each rank reads its share of a split tensor, so only less than that is a cut."""
+    layout = ledgers[0].layout
+    shares = layout.tensor * layout.data
+    peers = [other for ledger in ledgers for other in ledger.models if other.role == model.role]
+    most = {
+        name: max(peer.read_partly.get(name, 0) for peer in peers) for name in model.read_partly
+    }
+    return {name: share * shares for name, share in most.items() if share * shares < 0.999}
+
+
+def _judged_roles(ledgers: list[Ledger]) -> set[str]:
+    models = [model for ledger in ledgers for model in ledger.models]
+    return {model.role for model in models} - {m.role for m in models if not m.loaded_to_end}
+
+
+def _unused(ledgers: list[Ledger], symptoms: list[Symptom], case: Case) -> Iterator[Finding]:
+    models = [model for ledger in ledgers for model in ledger.models]
+    if not all("load" in each.finished for each in ledgers) or not all(
+        m.loaded_to_end for m in models
+    ):
+        return
+    reported = {name for each in symptoms for name in (each.tensor, module_of(each.tensor))}
+    for checkpoint in filter(None, (case.target, case.drafter)):
+        readers = [model for model in models if case.checkpoint(model.role) is checkpoint]
+        if readers:
+            yield from unused_tensors(checkpoint, readers, reported)
+
+
+def _has_error(findings: list[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)

@@ -1,0 +1,200 @@
+"""Findings for the exceptions that no one tensor accounts for."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, cast
+
+from vmend.diagnosis.case import Case
+from vmend.diagnosis.wording import first_sentence, quoted, where
+from vmend.engine.releases import parse_release, requirements
+from vmend.findings import Finding, Remedy, Role
+from vmend.ledger import Failure
+
+_DOING = {
+    "config": "reads the config",
+    "build": "builds the {role}",
+    "load": "loads the {role}",
+    "post-process": "prepares the {role}'s weights",
+    "forward": "first runs the {role}",
+}
+_INSTALL_HINT = re.compile(r"pip install (?:-U |--upgrade )?[`'\"]?([A-Za-z][\w.\[\]-]*[\w\]])")
+_CHOOSES_A_KERNEL = re.compile(r"/oracle/|/kernels/\w+/__init__|get_attn_backend|_get_scheme_from")
+_SLICES_RAW_WEIGHTS = re.compile(r"(dflash|dspark)\w*(\.py|/\w+\.py)")
+_RUNS_THE_PROCESSOR = re.compile(r"hf_processor|get_processor")
+_UPGRADE = Remedy("upgrade", "try another vLLM release: repeat --vllm to compare several")
+
+
+def findings_from(failures: Iterable[Failure], case: Case) -> list[Finding]:
+    causes: dict[Any, list[Failure]] = defaultdict(list)
+    for failure in failures:
+        causes[failure.role, failure.stage, failure.kind, failure.site].append(failure)
+    return [_finding(alike, case) for alike in causes.values()]
+
+
+def _finding(alike: list[Failure], case: Case) -> Finding:
+    failure = alike[0]
+    fields = next(filter(None, (recognise(failure, case) for recognise in _RECOGNISERS)), None)
+    fields = fields or _engine_error(failure, case)
+    doing = _DOING[failure.stage].format(role="model" if failure.role == "target" else "drafter")
+    stops = f"vLLM {case.version} stops at {where(failure)} as it {doing}"
+    notes = [*fields.pop("notes", ()), stops + fields.pop("with_error", "")]
+    modules = list(dict.fromkeys(each.module for each in alike if each.module))
+    if modules and fields["code"] != "pooling-placeholder":
+        notes.append(f"in {modules[0]}" + (f" and {len(modules) - 1} more" * (len(modules) > 1)))
+    return Finding(
+        severity="error",
+        effect="crashes",
+        role=cast(Role, failure.role),
+        tensors=tuple(dict.fromkeys(each.tensor for each in alike if each.tensor)),
+        notes=tuple(notes),
+        _facts={**fields.pop("_facts", {}), "stage": failure.stage},
+        **fields,
+    )
+
+
+def _rejected_flags(failure: Failure, case: Case) -> dict[str, Any] | None:
+    if failure.kind != "FlagsRejectedError":
+        return None
+    message = f"vLLM rejects the flags: {quoted(failure)}"
+    return {"code": "flags-rejected", "message": message, "fault": "flag"}
+
+
+def _remote_code(failure: Failure, case: Case) -> dict[str, Any] | None:
+    if "trust_remote_code=True" not in failure.text or "custom code" not in failure.text:
+        return None
+    return {
+        "code": "flags-rejected",
+        "message": "the checkpoint brings its own Python code, which vLLM runs only when told to",
+        "fault": "flag",
+        "remedies": (Remedy("flag", "read that code, then add --trust-remote-code"),),
+    }
+
+
+def _missing_package(failure: Failure, case: Case) -> dict[str, Any] | None:
+    hint = _INSTALL_HINT.search(failure.text)
+    module = (failure.missing_module or "").partition(".")[0]
+    if module in ("vllm", "torch", "transformers") or not (
+        module or (hint and failure.kind == "ImportError")
+    ):
+        return None
+    # An import's name need not be its package's, so only vLLM's own advice becomes a command.
+    command = (case.python, "-m", "pip", "install", hint[1]) if hint else ()
+    package = hint[1] if hint else module
+    return {
+        "code": "package-missing",
+        "message": f"vLLM needs {package} for this model, and its environment lacks it",
+        "fault": "environment",
+        "remedies": (Remedy("package", f"install {package} beside vLLM", command),),
+        "with_error": f": {quoted(failure)}",
+    }
+
+
+def _incompatible_package(failure: Failure, case: Case) -> dict[str, Any] | None:
+    in_processor = _RUNS_THE_PROCESSOR.search(failure.frames[-1] if failure.frames else "")
+    broken_import = failure.kind in ("ImportError", "ModuleNotFoundError")
+    if not broken_import and not (in_processor and "OSError" not in failure.kind + failure.text):
+        return None
+    remedies: tuple[Remedy, ...] = ()
+    about_transformers = in_processor or "transformers" in failure.package + failure.text
+    release = parse_release(case.version)
+    if about_transformers and release and (bounds := requirements(release)[1:]):
+        command = (case.python, "-m", "pip", "install", *bounds)
+        remedies = (
+            Remedy("package", "install a transformers that this release works with", command),
+        )
+    package = "the transformers" if about_transformers else "a package"
+    return {
+        "code": "package-incompatible",
+        "message": f"vLLM {case.version} cannot use {package} in its environment for this model",
+        "fault": "environment",
+        "remedies": remedies or (_UPGRADE,),
+        "with_error": f": {quoted(failure)}",
+    }
+
+
+def _placeholder(failure: Failure, case: Case) -> dict[str, Any] | None:
+    if failure.module_type != "StageMissingLayer" or not failure.module:
+        return None
+    name = failure.module.rpartition(".")[2]
+    return {
+        "code": "pooling-placeholder",
+        "message": f"vLLM post-processes `{name}` as a quantized layer, "
+        "after it has replaced it with an empty placeholder",
+        "fault": "vllm",
+        "notes": [
+            f"a pooling model has no use for `{name}`, so vLLM moves it to the meta device; "
+            "the placeholder still forwards its quant method, unless the config excludes it"
+        ],
+        "with_error": f", with {first_sentence(failure)}",
+        "_facts": {"exclude": [name]} if name == "lm_head" else {},
+    }
+
+
+def _raw_weight(failure: Failure, case: Case) -> dict[str, Any] | None:
+    if failure.role != "drafter" or not case.checkpoint("drafter").quantization:
+        return None
+    about_weight = re.search(r"attribute 'weight'|mat1 and mat2|reduction dim", failure.text)
+    if not about_weight or not _SLICES_RAW_WEIGHTS.search(failure.site):
+        return None
+    return {
+        "code": "drafter-raw-weight",
+        "message": "this vLLM's DFlash drafter multiplies by the raw `qkv_proj.weight`, "
+        "which a quantized drafter does not have in that form",
+        "fault": "vllm",
+        "with_error": f", with {first_sentence(failure)}",
+    }
+
+
+def _no_kernel(failure: Failure, case: Case) -> dict[str, Any] | None:
+    too_old = "inimum capability" in failure.text or "compute capability" in failure.text
+    if not too_old and not _CHOOSES_A_KERNEL.search(failure.frames[-1] if failure.frames else ""):
+        return None
+    return {
+        "code": "no-kernel",
+        "message": f"vLLM has no kernel for this model on {case.card.capability}",
+        "fault": "environment",
+        "remedies": (Remedy("upgrade", "try another card or release: repeat --gpu or --vllm"),),
+        "with_error": f": {quoted(failure)}",
+    }
+
+
+def _rejected_config(failure: Failure, case: Case) -> dict[str, Any] | None:
+    if failure.stage != "config":
+        return None
+    unknown_model = re.search(r"not supported for now|does not recognize this arch", failure.text)
+    return {
+        "code": "config-rejected",
+        "message": f"vLLM rejects the config: {quoted(failure)}",
+        "remedies": (_UPGRADE,) if unknown_model else (),
+    }
+
+
+def _engine_error(failure: Failure, case: Case) -> dict[str, Any]:
+    # A check that vLLM makes on purpose speaks of its input. Anything else is an accident.
+    deliberate = ("ValueError", "AssertionError", "NotImplementedError", "RuntimeError", "OSError")
+    text = f"{failure.kind}: {quoted(failure)}" if failure.text else quoted(failure)
+    return {
+        "code": "engine-error",
+        "message": f"vLLM raises {text}",
+        "fault": "checkpoint" if failure.kind in deliberate else "vllm",
+        "notes": ["called from " + ", ".join(_callers(failure))] if _callers(failure) else [],
+    }
+
+
+def _callers(failure: Failure) -> list[str]:
+    return [frame.rpartition("/")[2].rpartition(":")[0] for frame in failure.frames[-2:-5:-1]]
+
+
+_RECOGNISERS = (
+    _rejected_flags,
+    _remote_code,
+    _missing_package,
+    _incompatible_package,
+    _placeholder,
+    _raw_weight,
+    _no_kernel,
+    _rejected_config,
+)

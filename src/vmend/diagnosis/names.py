@@ -1,0 +1,126 @@
+"""From vLLM's names to the checkpoint's, learned from which tensors went where."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Container, Iterable
+
+from vmend.checkpoint.modules import FUSIONS
+from vmend.ledger import Model, Parameter, split_at_layer
+
+_EXPERT = re.compile(r"(.*\bexperts\.)\d+(\..*)")
+_EXPERT_PARAMETER = re.compile(r"(.*\bexperts)(?:\.routed_experts)?\.(w13|w2)_(\w+)")
+_PROJECTIONS = {
+    "w13": (("gate_proj", "up_proj"), ("w1", "w3"), ("up_proj",)),
+    "w2": (("down_proj",), ("w2",)),
+}
+_STACKED = {"w13": "gate_up_proj", "w2": "down_proj"}
+
+
+def module_of(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def leaf_of(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+class Names:
+    def __init__(self, model: Model, modules: Container[str]) -> None:
+        self._model = model
+        self._modules = modules
+        self._twins_of: dict[str, list[str]] = defaultdict(list)
+        for number, first in model.twins.items():
+            self._twins_of[first].append(number)
+        self._in_other_layers: dict[tuple[str, str], Parameter] = {}
+        self._renames: dict[str, str] = {}
+        for parameter in model.parameters:
+            if parameter.writers:
+                self._learn(parameter)
+
+    def unfold(self, name: str) -> list[str]:
+        """The name in its own layer, and in each layer that this one was rehearsed for."""
+        before, number, after = split_at_layer(name) or (name, "", "")
+        return [name, *(before + twin + after for twin in self._twins_of.get(number, ()))]
+
+    def sources(self, parameter: Parameter) -> list[str]:
+        """The tensors that should fill a parameter, whether the checkpoint has them or not."""
+        known = [*parameter.writers, *self._by_analogy(parameter)]
+        if not known:
+            return self._by_renaming(parameter)
+        if parameter.written < parameter.size:
+            known += [name for each in known for name in self._fused_with(each, parameter)]
+        return self._for_every_expert(known, parameter)
+
+    def is_filled_elsewhere(self, parameter: Parameter) -> bool:
+        """Whether its counterpart in another layer got more."""
+        return bool(self._by_analogy(parameter))
+
+    def in_checkpoint(self, name: str) -> str:
+        parts = name.split(".")
+        for length in range(len(parts), -1, -1):
+            prefix = "".join(f"{part}." for part in parts[:length])
+            if prefix in self._renames:
+                return self._renames[prefix] + ".".join(parts[length:])
+        return name
+
+    def _learn(self, parameter: Parameter) -> None:
+        if parts := split_at_layer(parameter.name):
+            best = self._in_other_layers.setdefault((parts[0], parts[2]), parameter)
+            if parameter.written * best.size > best.written * parameter.size:
+                self._in_other_layers[parts[0], parts[2]] = parameter
+        # The two names end alike, up to a fused module. Each shorter ending gives a renaming.
+        ours, theirs = parameter.name.split("."), parameter.writers[0].split(".")
+        while ours and theirs and ours.pop() == theirs.pop():
+            self._renames.setdefault(*("".join(f"{p}." for p in side) for side in (ours, theirs)))
+
+    def _by_analogy(self, parameter: Parameter) -> list[str]:
+        before, number, after = split_at_layer(parameter.name) or ("", "", "")
+        other = self._in_other_layers.get((before, after))
+        if other is None or other.written * parameter.size <= parameter.written * other.size:
+            return []
+        return [at[0] + number + at[2] for at in map(split_at_layer, other.writers) if at]
+
+    def _by_renaming(self, parameter: Parameter) -> list[str]:
+        name = self.in_checkpoint(parameter.name)
+        if experts := _EXPERT_PARAMETER.fullmatch(name):
+            block, matrix, leaf = experts.groups()
+            for projections in _PROJECTIONS[matrix]:
+                if f"{block}.0.{projections[0]}" in self._modules:
+                    first = [f"{block}.0.{projection}.{leaf}" for projection in projections]
+                    return self._for_every_expert(first, parameter)
+            return [f"{block}.{_STACKED[matrix]}_{leaf}".replace("_weight", "", 1)]
+        if module_of(name) in self._modules:
+            return [name]
+        parent, dot, fused = module_of(name).rpartition(".")
+        spellings = [
+            [f"{parent}{dot}{shard}.{leaf_of(name)}" for shard in shards]
+            for shards in self._shards(fused)
+        ]
+        stored = (each for each in spellings if any(module_of(n) in self._modules for n in each))
+        return next(stored, spellings[0] if spellings else [name])
+
+    def _shards(self, fused: str) -> list[tuple[str, ...]]:
+        declared = [tuple(self._model.fused[fused])] if fused in self._model.fused else []
+        return declared + [shards for name, shards in FUSIONS if name == fused]
+
+    def _fused_with(self, writer: str, parameter: Parameter) -> list[str]:
+        parent, dot, shard = module_of(writer).rpartition(".")
+        is_w13 = leaf_of(parameter.name).startswith("w13_")
+        fused = "gate_up_proj" if is_w13 else leaf_of(module_of(parameter.name))
+        shards = next((each for each in self._shards(fused) if shard in each), ())
+        return [f"{parent}{dot}{other}.{leaf_of(writer)}" for other in shards]
+
+    def _for_every_expert(self, names: Iterable[str], parameter: Parameter) -> list[str]:
+        module = self._model.modules.get(module_of(parameter.name))
+        count = module.experts if module else 0
+        kinds = dict.fromkeys(
+            expert.groups() if count and (expert := _EXPERT.fullmatch(name)) else (name,)
+            for name in names
+        )
+        return [
+            name
+            for kind in kinds
+            for name in (kind if len(kind) == 1 else (str(n).join(kind) for n in range(count)))
+        ]

@@ -1,0 +1,43 @@
+"""Phrases that many findings share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from vmend.ledger import Failure
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def shaped(dtype: str, shape: Sequence[int]) -> str:
+    return f"{dtype:<7} {list(shape)}"
+
+
+def gib(size: int) -> str:
+    return f"{size / (1 << 30):.1f} GiB"
+
+
+def where(failure: Failure) -> str:
+    """The file and line that vLLM's traceback would end with."""
+    return failure.site.rpartition("/")[2] or failure.package or "start-up"
+
+
+def first_sentence(failure: Failure) -> str:
+    sentence = re.split(r"(?<=[.!?])\s+(?=[A-Z])|\n", failure.text, maxsplit=1)[0].rstrip(".")
+    return f"{failure.kind}: {shortened(sentence, 160)}" if sentence else f"a bare {failure.kind}"
+
+
+def quoted(failure: Failure) -> str:
+    """vLLM's own words, without the dump of its input that pydantic appends."""
+    text = re.sub(r"(?s)\s*\[type=\w+, input_value=.*?(?=\n\S|$)", "", failure.text)
+    text = re.sub(
+        r"^\d+ validation errors? for \w+\s+(Value error, |Assertion failed, )?", "", text
+    )
+    return shortened(" ".join(text.split()), 700) or f"a bare {failure.kind}"
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[:limit].rstrip() + "..."
