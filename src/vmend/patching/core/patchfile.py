@@ -74,7 +74,7 @@ class _Draft:
             self._read_version()
         elif key and self._has_header:
             self._read_directive(key)
-        elif key in ("site", "variant", "only-if", "fixed-if"):
+        elif key in ("only-if", "fixed-if"):
             raise self._reader.error(f"`{key}:` needs `vmend-patch: {FORMAT}` as the first line")
         elif self._reader.peek().startswith(b"Subject: "):
             self._fields.setdefault("reason", _MAIL_TAG.sub("", self._value()))

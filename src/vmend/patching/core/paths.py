@@ -120,6 +120,8 @@ def _inside_package(name: str, from_repository: bool) -> str:
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if not parts or "\0" in name:
         raise _Refused("is not a file's name")
+    if ".." in parts:
+        raise _Refused("may lead outside the vLLM package")
     if _is_repository_only(parts) or "__pycache__" in parts:
         raise _Dropped
     if _is_compiled(parts):
@@ -128,11 +130,11 @@ def _inside_package(name: str, from_repository: bool) -> str:
     roots = [at for at, part in enumerate(parts[:-1]) if part == "vllm"]
     if installed:
         roots = [at for at in roots if at == installed[-1] + 1]
-    if roots and ".." not in parts[roots[0] :]:
+    if roots:
         return _below_root(parts[roots[-1] + 1 :])
     if from_repository and (len(parts) == 1 or parts[0] == "benchmarks"):
         raise _Dropped
-    if from_repository or installed or name.startswith("/") or ".." in parts:
+    if from_repository or installed or name.startswith("/"):
         raise _Refused("is outside the vLLM package")
     return _below_root(parts)
 
@@ -149,9 +151,9 @@ def _below_root(parts: list[str]) -> str:
 
 def _is_repository_only(parts: list[str]) -> bool:
     top = parts[0]
-    is_hidden = top.startswith(".") and top not in ("..", ".venv", RECORD_FOLDER)
-    if any(part in _SITE_FOLDERS or part == ".." for part in parts):
+    if top not in ("tests", "docs") and not {"vllm", *_SITE_FOLDERS}.isdisjoint(parts):
         return False
+    is_hidden = top.startswith(".") and top != RECORD_FOLDER
     return is_hidden or top in (_REPOSITORY_FOLDERS if parts[1:] else _REPOSITORY_FILES)
 
 

@@ -107,14 +107,17 @@ class DiffReader:
         )
 
     def _plain_section(self) -> Section:
-        old_name, new_name = _name(self.take()[4:]), _name(self.take()[4:])
+        old_field, new_field = self.take()[4:], self.take()[4:]
         hunks = []
         while self._reach_hunk():
             hunks.append(self._hunk())
+        if not hunks:
+            raise self.error("this diff has no hunk; is the file cut short?", -1)
+        # `diff -N` dates a missing file to 1970. So do some builds date every file.
+        old_name = None if _EPOCH.search(old_field) and not hunks[0].old else _name(old_field)
+        new_name = None if _EPOCH.search(new_field) and not hunks[0].new else _name(new_field)
         if old_name is None and new_name is None:
             raise self.error("this diff names no file", -1)
-        if old_name and new_name and not hunks:
-            raise self.error(f"the diff of {new_name} has no hunk; is the file cut short?", -1)
         return Section(old_name, new_name, tuple(hunk for hunk in hunks if hunk.old != hunk.new))
 
     def _reach_hunk(self) -> bool:
@@ -212,8 +215,6 @@ def _index(number: bytes, lines: tuple[bytes, ...]) -> int:
 
 def _name(field: bytes) -> str | None:
     """The path in a `---` or `+++` line, or None where it stands for no file."""
-    if _EPOCH.search(field):
-        return None
     name = _TIMESTAMP.sub(b"", field.partition(b"\t")[0]).strip()
     if len(name) > 1 and name[:1] == name[-1:] == b'"':
         name = re.sub(rb"\\([0-3][0-7]{2}|.)", _unescape, name[1:-1])

@@ -1,0 +1,74 @@
+"""The command line around the patch manager."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from trees import MATH, diff, edit
+
+from vmend.cli import main
+from vmend.patching import catalogue
+
+
+def test_list_and_status_default_to_the_catalogue(floor, vmend_patch):
+    names = [patch.name for patch in catalogue()]
+    listed = vmend_patch("list", "--json").documents
+    assert [document["name"] for document in listed] == names
+    assert all(document["schema"] == 1 and document["reason"] for document in listed)
+    vmend_patch("apply", floor)
+    assert [d["name"] for d in vmend_patch("status", "--json").documents] == ["floor", *names]
+
+
+def test_a_folder_is_taken_in_name_order(save, vmend_patch, tmp_path):
+    for name in ("20-b", "10-a", "30-c"):
+        save(name, diff(f"m{name[-1]}.py", None, "A = 1\n"))
+    (tmp_path / "patches" / "README.md").write_text("Not a patch.")
+    documents = vmend_patch("status", tmp_path / "patches", "--json").documents
+    assert [document["name"] for document in documents] == ["10-a", "20-b", "30-c"]
+
+
+def test_a_refused_apply_still_reports_in_json(package, floor, vmend_patch):
+    edit(package / MATH, "-(a // -b)", "0")
+    outcome = vmend_patch("apply", "--json", floor)
+    [document] = outcome.documents
+    assert (outcome.status, document["state"], document["changed"]) == (1, "drifted", False)
+    assert "    return 0" in document["problems"][0]["found"]
+
+
+def test_a_patch_s_text_stays_text(package, save, vmend_patch):
+    patch = save("p\x1b[2J", "Why \x1b[31m\n" + diff(MATH, "\x1b]0;x\x07\n", "b\n"))
+    for action in ("list", "status", "apply"):
+        outcome = vmend_patch(action, patch)
+        assert "\\x1b" in outcome.out + outcome.err
+        assert "\x1b" not in outcome.out + outcome.err
+
+
+@pytest.mark.parametrize(
+    ("words", "why"),
+    [
+        (["patch", "aply"], "did you mean 'apply'"),
+        (["patch", "apply"], "name the patches"),
+        (["patch", "export", "x"], "-o"),
+        (["patch", "status", "no-such-patch"], "is not a file, a folder or a catalogue entry"),
+        (["patch", "status", "."], "holds no *.patch"),
+        (["patch", "status", "--vllm", "./"], "holds neither"),
+        (["run", "--patch", "x"], "name a command"),
+    ],
+)
+def test_wrong_usage(words, why, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(words) == 2
+    assert why in capsys.readouterr().err
+
+
+def test_status_imports_neither_torch_nor_vllm(engine):
+    official = engine("0.24.0")
+    code = (
+        "import sys; from vmend.cli import main; status = main(['patch', 'status']);"
+        "sys.exit(status or bool({'torch', 'vllm', 'numpy'} & set(sys.modules)))"
+    )
+    env = {**os.environ, "PYTHONPATH": str(official.package.parent)}
+    result = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "applies" in result.stdout
