@@ -17,12 +17,13 @@ def wheel(tmp_path_factory):
     return script.build_wheel(tmp_path_factory.mktemp("dist"))
 
 
-def test_the_wheel_holds_every_file_of_the_package(wheel):
+def test_the_wheel_holds_every_file_that_vmend_uses(wheel):
     source = CHECKOUT / "src"
     files = (path for path in (source / "vmend").rglob("*") if path.is_file())
     expected = {str(path.relative_to(source)) for path in files if path.suffix != ".pyc"}
+    only_for_tests = {name for name in expected if "/reproduction" in name}
     with zipfile.ZipFile(wheel) as archive:
-        assert expected - set(archive.namelist()) == set()
+        assert expected - set(archive.namelist()) == only_for_tests
 
 
 @pytest.mark.parametrize("release", script.RELEASES)
