@@ -5,7 +5,6 @@ import subprocess
 import pytest
 from checkpoints import (
     INDEX,
-    Stored,
     copy_checkpoint,
     edit_json,
     edit_tensors,
@@ -14,7 +13,16 @@ from checkpoints import (
     write_index,
     write_shard,
 )
-from repairs import DONOR, HEADLESS, HIDDEN, assert_sound, fingerprint, inline_model, read_json
+from repairs import (
+    DONOR,
+    HEADLESS,
+    HIDDEN,
+    assert_sound,
+    fingerprint,
+    inline_model,
+    read_json,
+    stack_experts,
+)
 from repairs import vmend as run_vmend
 
 import vmend
@@ -114,17 +122,6 @@ def test_declares_the_head_again(corpus, tmp_path, donor, lost):
             del config["text_config"]["mtp_num_hidden_layers"]
     vmend.graft(model, corpus / donor, tmp_path / "out")
     assert read_json(tmp_path / "out/config.json")["text_config"]["mtp_num_hidden_layers"] == 1
-
-
-def stack_experts(tensors, count=4):
-    def take(leaf, number):
-        return tensors.pop(f"mtp.layers.0.mlp.experts.{number}.{leaf}.weight").data
-
-    gate_up = [take("gate_proj", n) + take("up_proj", n) for n in range(4)][:count]
-    down = [take("down_proj", n) for n in range(4)][:count]
-    prefix = "mtp.layers.0.mlp.experts"
-    tensors[f"{prefix}.gate_up_proj"] = Stored("BF16", (count, 256, 256), b"".join(gate_up))
-    tensors[f"{prefix}.down_proj"] = Stored("BF16", (count, 256, 128), b"".join(down))
 
 
 def test_stacked_experts(corpus, tmp_path):

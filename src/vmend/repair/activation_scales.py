@@ -9,6 +9,7 @@ from functools import cache
 from vmend.checkpoint.modules import FUSION_OF
 from vmend.errors import RefusedError
 from vmend.findings import Finding
+from vmend.lint.wording import count
 from vmend.repair.draft import Draft
 from vmend.repair.offers import ACTIVATION_SCALES
 from vmend.repair.result import Repair
@@ -31,7 +32,8 @@ def replace_scales(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
             # The widest range clips nothing that any neighbour sees.
             chosen = (min if is_divisor(name) else max)(values, key=values.__getitem__)
             new[name] = taking_value(name, draft.piece(chosen))
-            spreads.append(max(values.values()) / min(values.values()))
+            if len(values) > 1:
+                spreads.append(max(values.values()) / min(values.values()))
             notes.append(f"{name} becomes {values[chosen]:.4g}, from {who}")
     if not new:
         raise RefusedError("no neighbour has a usable scale")
@@ -40,11 +42,10 @@ def replace_scales(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
     draft = draft.with_pieces_changed(new, lambda _, piece: new[piece.name])
     if absent:
         draft = draft.with_side_file("scales", absent)
-    spread = max(spreads)
-    notes[_MOST_NOTES:] = [
-        f"the true values are unknown; the neighbours differ by up to {spread:.3g}x"
-    ]
-    description = f"take {len(new):,} activation scale{'s' * (len(new) > 1)} from the neighbours"
+    spread = max(spreads, default=None)
+    doubt = f"; the neighbours differ from each other up to {spread:.3g}-fold" if spread else ""
+    notes[_MOST_NOTES:] = [f"only calibration can tell the true value{doubt}"]
+    description = f"take {count(len(new), 'activation scale')} from the neighbours"
     return draft, Repair("replace-scales", description, tuple(new), (*notes,), {"spread": spread})
 
 

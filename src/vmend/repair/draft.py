@@ -17,6 +17,7 @@ from vmend.checkpoint import Checkpoint, Head, Quantization, Shard, Tensor
 from vmend.checkpoint.documents import CONFIG, Json, section
 from vmend.checkpoint.formats import read_quantization
 from vmend.checkpoint.heads import find_head
+from vmend.checkpoint.index import gaps_in_series
 from vmend.checkpoint.modules import group_modules, stored_precision
 from vmend.repair.shard import NewShard, Piece
 
@@ -89,7 +90,8 @@ class Draft:
     def damaged(self) -> list[str]:
         """Files that the output needs, and that are missing or cannot be opened."""
         broken = (s.name for s in self.shards.values() if isinstance(s, Shard) and s.problem)
-        return sorted({*broken, *self.lost.values()})
+        gaps = [] if self.source.index else gaps_in_series(self.source.candidates)
+        return sorted({*broken, *gaps, *self.lost.values()})
 
     # Edits
 
@@ -140,7 +142,7 @@ class Draft:
     def texts(self) -> dict[str, bytes]:
         """The JSON files that differ from the source's."""
         documents, index = dict(self.edited), self.source.index
-        if self.reindexed or (index and (self.new_shards or self.shards.keys() != self._listed)):
+        if self.reindexed or (index and self.new_shards) or self.shards.keys() != self._listed:
             new = self._index()
             if index is None or new["weight_map"] != index.weight_map:
                 documents[f"{self._stem}.safetensors.index.json"] = new

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 from vmend.checkpoint import Checkpoint
@@ -53,7 +55,10 @@ def write_files(
     unwritten = [file for file in files if file.action in ("copied", "written")]
     total = sum(file.size for file in unwritten)
     require_room(total)
-    with task("Writing", total=total) as advance:
+    with task("Writing", total=total) as advance, ThreadPoolExecutor(1) as meanwhile:
+        if draft.new_shards:
+            # safetensors needs numpy, whose import takes as long as copying a head.
+            meanwhile.submit(import_module, "numpy")
         for file in unwritten:
             with transfer.create(_place(folder, file.name), advance) as sink:
                 if file.source is not None:
@@ -97,7 +102,7 @@ def _kept_files(draft: Draft) -> dict[str, tuple[str, int]]:
         if size is None:
             raise InputError(f"{source.path_of(old)} is a link to a file that does not exist")
         foreign = name.endswith(_OTHER_FORMATS) and size > _WORTH_LINKING
-        if not (foreign and source.folder is None):
+        if not (foreign and draft.shards and source.folder is None):
             kept[name] = old, size
     return kept
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from vmend.errors import RefusedError
 from vmend.findings import Finding
+from vmend.lint.wording import count
 from vmend.progress import task
 from vmend.repair.draft import Draft
 from vmend.repair.result import Repair
@@ -37,11 +38,11 @@ class _Error:
 
     def add(self, counts: Sequence[int], factor: float, table: bytes, scale: float) -> None:
         for code in range(1, _NAN):
-            if count := counts[code] + counts[code | 0x80]:
+            if blocks := counts[code] + counts[code | 0x80]:
                 wanted, got = _FP8[code] * factor, _FP8[table[code]]
                 self.largest = max(self.largest, abs(got - wanted) / wanted)
-                self.noise += count * ((got - wanted) * scale) ** 2
-                self.signal += count * (wanted * scale) ** 2
+                self.noise += blocks * ((got - wanted) * scale) ** 2
+                self.signal += blocks * (wanted * scale) ** 2
 
     @property
     def rms(self) -> float:
@@ -59,8 +60,8 @@ def unify_scales(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
     if not new:
         raise RefusedError("one of the global scales is itself unusable")
     draft = draft.with_pieces_changed(new, lambda _, piece: new[piece.name])
-    description = f"bring the global scales of {len(new) // 2:,} modules to those of their partners"
-    note = f"their weights change by {error.rms:.2%} (RMS), and by {error.largest:.2%} at most"
+    description = f"rescale {count(len(new) // 2, 'module')} to the global scale of the fused layer"
+    note = f"the weights change by {error.rms:.2%} (RMS), and by {error.largest:.2%} at most"
     measured = {"rms": error.rms, "max": error.largest}
     return draft, Repair("unify-scales", description, tuple(sorted(new)), (note,), measured)
 
@@ -109,4 +110,4 @@ def _count_bytes(piece: Piece) -> list[int]:
         codes = np.frombuffer(chunk, np.uint8)
         for start in range(0, len(codes), 1 << 20):  # bincount widens each byte to eight
             counts += np.bincount(codes[start : start + (1 << 20)], minlength=256)
-    return [int(count) for count in counts]
+    return [*map(int, counts)]

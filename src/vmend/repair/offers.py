@@ -42,13 +42,12 @@ ACTIVATION_SCALES = (".input_scale", ".input_global_scale")
 _BY_FACT: dict[str, Kind] = {
     "reencode": "reencode",
     "stale": "drop-duplicates",
-    "prefix": "strip-prefix",
     "exclude": "exclude",
     "include": "include",
     "groups": "unify-scales",
 }
 _BY_CODE: dict[str, Kind] = {
-    "file-not-indexed": "rebuild-index",
+    "stray-prefix": "strip-prefix",
     "index-mismatch": "rebuild-index",
     "head-missing": "graft-head",
     "head-incomplete": "graft-head",
@@ -63,9 +62,11 @@ _BROKEN_TENSORS = (
 def kinds_of_repair(finding: Finding, head: Head | None, unread_files: bool) -> list[Kind]:
     """The repairs that may cure a finding. `unread_files`: does the index leave any file out?"""
     kinds = [kind for fact, kind in _BY_FACT.items() if finding._facts.get(fact)]
-    if finding.code in _BY_CODE:
+    if finding.code in _BY_CODE and finding.fault != "flag":
         kinds.append(_BY_CODE[finding.code])
-    if finding.code == "shard-missing" and unread_files:
+    # A missing file's tensors may be in another file, or not be needed.
+    spare = finding.code == "shard-missing" and (unread_files or finding.severity != "error")
+    if finding.tensors and (spare or finding.code == "file-not-indexed"):
         kinds.append("rebuild-index")
     if finding.code in ("bad-scale", "scale-missing") and any(
         name.endswith(ACTIVATION_SCALES) for name in finding.tensors

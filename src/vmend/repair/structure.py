@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from vmend.errors import RefusedError
 from vmend.findings import Finding
+from vmend.lint.names import stray_part
 from vmend.repair.draft import Draft
 from vmend.repair.result import Repair
 
@@ -17,17 +18,20 @@ def reencode(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
 
 
 def strip_prefix(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
-    prefix: str = finding._facts["prefix"]
-    names = finding.tensors or [name for name in draft.tensors if name.startswith(prefix)]
-    # A wrapper around each layer leaves its name in the middle of the tensor's.
-    new = {name: f".{name}".replace(f".{prefix}", ".")[1:] for name in names}
+    """Remove what wrappers such as torch.compile left in front of the names, or inside them."""
+    new, strays = {}, set()
+    for name in draft.tensors:
+        plain = name
+        while stray := stray_part(plain):
+            new[name] = plain = f".{plain}".replace(f".{stray}", ".", 1)[1:]
+            strays.add(f"`{stray}`")
     taken = draft.tensors.keys() - new.keys()
     for old, name in new.items():
         if name in taken:
             raise RefusedError(f"without the prefix, {old} would be stored twice")
         taken.add(name)
     draft = draft.with_pieces_changed(new, lambda _, piece: piece._replace(name=new[piece.name]))
-    description = f"strip `{prefix}` from the names of {len(new):,} tensors"
+    description = f"strip {' and '.join(sorted(strays))} from the names of {len(new):,} tensors"
     return draft, Repair("strip-prefix", description, tuple(new))
 
 
@@ -44,18 +48,21 @@ def drop_duplicates(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
 
 def rebuild_index(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
     """List what the shards hold, with the files that the index forgot."""
+    wanted = {*finding.tensors} - draft.tensors.keys()
     forgotten = [
         shard
         for shard in draft.unread
-        if not shard.problem and not shard.tensors.keys() <= draft.tensors.keys()
-        if finding.code == "shard-missing" or (finding.file or shard.name) == shard.name
+        if not shard.problem and not wanted.isdisjoint(shard.tensors)
     ]
     after = draft.with_shards_read(forgotten)
-    # A missing file is struck off only if nothing is lost with it. If all are missing, the index
-    # is left over from another checkpoint.
-    needed = {f for name, f in after.lost.items() if name.rpartition(".")[0] not in after.modules}
-    stale_index = not draft.shards and bool(forgotten)
-    after = after.without_files(set(after.lost.values()) - (set() if stale_index else needed))
-    added = ", ".join(shard.name for shard in forgotten)
-    description = f"rebuild the index{f', adding {added}' if added else ''}"
+    # A missing file is struck off only if the model loses nothing with it.
+    missing = set(after.lost.values()) - after.shards.keys()
+    harmless = finding.code == "shard-missing" and finding.severity != "error"
+    from_another_checkpoint = bool(forgotten) and not draft.shards
+    if not harmless and not from_another_checkpoint:
+        missing -= {f for n, f in after.lost.items() if n.rpartition(".")[0] not in after.modules}
+    after = after.without_files(missing)
+    changes = {"with": [shard.name for shard in forgotten], "without": sorted(missing)}
+    said = (f", {how} {', '.join(files)}" for how, files in changes.items() if files)
+    description = f"rebuild the index{''.join(said)}"
     return after.with_index(), Repair("rebuild-index", description, finding.tensors)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,10 +17,12 @@ from vmend.repair.draft import Draft
 from vmend.repair.output import Output
 from vmend.repair.result import Result
 from vmend.repair.rounds import Rounds, State, Symptom, symptoms
-from vmend.repair.stand_in import StandIns, pointed_at, relabelled
+from vmend.repair.stand_in import DraftChecker, pointed_at, without_flags
 from vmend.verbs.check import Checker
 
 PathLike = str | os.PathLike[str]
+
+_SECRET = re.compile(r"\b(key|token|password|secret)\b")
 
 
 def fix(
@@ -62,48 +65,33 @@ def fix_with(
 ) -> Result:
     """`fix`, with a checker that the caller keeps."""
     source = _open_model(deployment)
-    donor = None
+    drafter, donor = deployment.flags.drafter, None
     if head_from is not None:
         donor = open_checkpoint(os.fspath(head_from), base=deployment.base)
-    options = {"args": [*deployment.args], "lossy": lossy}
-    drafter = deployment.flags.drafter
-    also_read = [Path(deployment.base or "", drafter)] if drafter else []
-    output = Output("fix", out, source, donor, copy=copy, options=options, also_read=also_read)
-
-    def check_output() -> Report:
-        path = os.fspath(out) if deployment.base is None else os.path.abspath(out)
-        return checker.check(pointed_at(deployment, path))
-
+    output = Output(
+        "fix",
+        out,
+        source,
+        donor,
+        copy=copy,
+        # The record travels with the output, so it must hold no key or token.
+        options={"args": [*without_flags(deployment.args, _SECRET.search)], "lossy": lossy},
+        also_read=[Path(deployment.base or "", drafter)] if drafter else [],
+    )
+    of_output = pointed_at(deployment, os.path.abspath(out) if deployment.base else os.fspath(out))
     if made := output.prepare(dry_run=dry_run):
-        return replace(made, report=check_output())
+        return replace(made, report=checker.check(of_output))
 
     with tempfile.TemporaryDirectory(prefix="vmend-") as scratch:
-        stand_ins = StandIns(source, Path(scratch))
-        untouched = Draft.of(source)
-
-        def check_draft(draft: Draft, *, last: bool = False) -> Report:
-            # Patches are looked for once, at the end. A new shard's block scales are only holes.
-            offer_patches = None if last else False
-            deep = None if last and not draft.new_shards and source.folder else False
-            if draft is untouched:
-                deep = None if last else False
-                return checker.check(deployment, deep=deep, offer_patches=offer_patches)
-            with stand_ins.of(draft) as folder:
-                there = pointed_at(deployment, folder)
-                report = checker.check(there, deep=deep, offer_patches=offer_patches)
-            return relabelled(report, deployment.model.rstrip("/"))
-
-        rounds = Rounds(check_draft, deployment, donor, lossy)
-        state = rounds.run(untouched)
-        if state.draft.damaged:
-            result = output.result("not-written", state.repairs)
-            report = check_draft(state.draft, last=True)
+        drafts = DraftChecker(checker, deployment, Path(scratch), Draft.of(source))
+        rounds = Rounds(drafts.quick, deployment, donor, lossy)
+        draft, _, repairs = state = rounds.run(drafts.untouched)
+        if draft.damaged:
+            result, report = output.result("not-written", repairs), drafts.full(draft)
         elif dry_run:
-            result = output.plan(state.draft, state.repairs)
-            report = check_draft(state.draft, last=True)
+            result, report = output.plan(draft, repairs), drafts.full(draft)
         else:
-            result = output.write(state.draft, state.repairs)
-            report = check_output()
+            result, report = output.write(draft, repairs), checker.check(of_output)
 
     notes = (*_notes(state, donor, report), *result.notes)
     return replace(result, report=_with_reasons(report, rounds.declined), notes=notes)
