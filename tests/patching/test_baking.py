@@ -78,6 +78,7 @@ def test_one_patch_leaves_a_stack(package, save, vmend_patch, states):
     changes = [("RCP_LN2 =", "A = 1\nB = 2\nRCP_LN2 ="), ("x + y", "y + x"), ("(-n)", "-n")]
     patches = [save(f"p{n}", replacing(package, MATH, *c)) for n, c in enumerate(changes)]
     vmend_patch("apply", *patches)
+    assert "y + x" not in vmend_patch("diff", patches[0], patches[2]).out
     os.unlink(patches[0])
     assert vmend_patch("revert", "p0").status == 0
     assert (package / MATH).read_text() == text.replace(*changes[1]).replace(*changes[2])

@@ -21,6 +21,7 @@ FINDERS = {
     "find_spec": "import importlib.util as u; root = u.find_spec('vllm').origin[:-12]",
     "metadata": "import importlib.metadata as m; root = m.distribution('vllm').locate_file('vllm')",
     "argument": "import sys; root = sys.argv[1]",
+    "argument or default": "import sys; root = (sys.argv[1:] or ['REAL'])[0]",
     "real argument": "import sys; root = sys.argv[2].removeprefix('--root=')",
 }
 PATCHLIB = f"""
@@ -61,6 +62,7 @@ def baked(package, vmend_patch, tmp_path):
 def test_ways_to_find_the_tree(finder, package, capture, baked):
     expected = (package / MATH).read_text().replace("-(a // -b)", "a // b")
     source = f"{FINDERS[finder]}\npath = f'{{root}}/{MATH}'\n{EDIT}"
+    source = source.replace("REAL", str(package))
     outcome = capture(source, "--json", "--", "{vllm}", f"--root={package}")
     assert "runs the code of" in outcome.err
     assert outcome.documents[0]["files"] == [f"vllm/{MATH}"]

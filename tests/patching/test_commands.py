@@ -24,8 +24,10 @@ def test_a_folder_is_taken_in_name_order(save, vmend_patch, tmp_path):
     for name in ("20-b", "10-a", "30-c"):
         save(name, diff(f"m{name[-1]}.py", None, "A = 1\n"))
     (tmp_path / "patches" / "README.md").write_text("Not a patch.")
-    documents = vmend_patch("status", tmp_path / "patches", "--json").documents
-    assert [document["name"] for document in documents] == ["10-a", "20-b", "30-c"]
+    (tmp_path / "patches" / "40-d.py").write_text("print()")
+    outcome = vmend_patch("status", tmp_path / "patches", "--json")
+    assert [document["name"] for document in outcome.documents] == ["10-a", "20-b", "30-c"]
+    assert "not running 40-d.py" in outcome.err
 
 
 def test_a_refused_apply_still_reports_in_json(package, floor, vmend_patch):

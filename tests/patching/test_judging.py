@@ -154,6 +154,7 @@ def test_a_stack_is_judged_in_order(package, floor, on_floor, vmend_patch, state
     assert states(on_floor, floor) == ["drifted", "applies"]
     assert vmend_patch("apply", floor, on_floor).status == 0
     assert states(floor, on_floor) == ["applied", "applied"]
+    assert "changed since by on-floor" in vmend_patch("status", floor).out
     shutil.rmtree(package / ".vmend")
     write_wheel_record(package)
     assert states(floor, on_floor) == ["upstream", "upstream"]

@@ -69,7 +69,7 @@ def _revert(chosen: argparse.Namespace) -> None:
 
 
 def _diff(chosen: argparse.Namespace) -> None:
-    from vmend.patching.diffing import unified_diff
+    from vmend.patching.diffing import diff_of_stack
 
     patches = load_patches(chosen.patches)
     package, python = find_target(chosen.vllm)
@@ -77,10 +77,9 @@ def _diff(chosen: argparse.Namespace) -> None:
     if misfits := explain_misfits(statuses):
         raise RefusedError(f"these patches do not fit {package}\n{misfits}")
     statuses = [*baking.baked_changes(package, patches or None), *statuses]
-    changes = net_changes(statuses)
-    diff = unified_diff(changes)
+    diff = diff_of_stack(statuses)
     if chosen.json:
-        files = [f"vllm/{path}" for path in sorted(changes)]
+        files = [f"vllm/{path}" for path in sorted(net_changes(statuses))]
         emit({"schema": 1, "files": files, "diff": diff.decode(errors="surrogateescape")})
     elif sys.stdout.isatty():
         patch_output.print_diff(diff)

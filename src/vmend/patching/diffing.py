@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 
 from vmend.patching.core.hunks import find_all
-from vmend.patching.core.model import Change
+from vmend.patching.core.judging import net_changes
+from vmend.patching.core.model import Change, Content, Status
 from vmend.patching.core.unified import split_lines
 
 # More context only where it takes more to tell a place from its twin.
 _CONTEXTS = (3, 6, 12, 24)
+
+
+def diff_of_stack(statuses: Sequence[Status]) -> bytes:
+    """One diff, or several in a row where something else changed a file between two patches."""
+    runs: list[list[Status]] = [[]]
+    left: dict[str, Content] = {}
+    for status in statuses:
+        if any(left.get(path, c.before) != c.before for path, c in status.changes.items()):
+            runs.append([])
+        runs[-1].append(status)
+        left.update({path: change.after for path, change in status.changes.items()})
+    return b"".join(unified_diff(net_changes(run)) for run in runs)
 
 
 def unified_diff(changes: Mapping[str, Change]) -> bytes:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from vmend import progress
 from vmend.errors import InputError
 from vmend.patching.core.model import Patch
 from vmend.patching.core.patchfile import parse_patch
@@ -33,6 +34,7 @@ def named_patches(ref: str) -> list[Patch]:
         return [read_patch(entries[ref])]
     if os.path.isdir(ref):
         if files := _patch_files(Path(ref)):
+            _mention_scripts(Path(ref))
             return [read_patch(file) for file in files]
         raise InputError(f"{ref} holds no *.patch or *.diff file")
     if not os.path.exists(ref):
@@ -64,6 +66,15 @@ def _catalogue_files() -> dict[str, Path]:
 def _patch_files(folder: Path) -> list[Path]:
     files = (file for file in folder.iterdir() if not file.name.startswith("."))
     return sorted(file for file in files if file.suffix in _SUFFIXES and not file.is_dir())
+
+
+def _mention_scripts(folder: Path) -> None:
+    scripts = sorted(file.name for file in folder.iterdir() if file.suffix in (".py", ".sh"))
+    if scripts and not (folder / _ENTRY_FILE).exists():
+        progress.notice(
+            f"not running {', '.join(scripts)} in {folder}; "
+            "`vmend patch capture` turns a script into a patch"
+        )
 
 
 def _needs_first(given: list[Patch]) -> list[Patch]:

@@ -41,7 +41,13 @@ def capture(
     earlier: Sequence[Patch] = (),
 ) -> Captured:
     """Runs the script's code. It sees `earlier` applied, and the result needs them."""
-    command = [*_interpreter_for(script, package, python), str(script.absolute())]
+    source = _read(script)
+    command = [*_interpreter_for(script, source, python), str(script.absolute())]
+    if not args and _real_path(package).search(source):  # with ARGS, it may be only a default
+        raise RefusedError(
+            f"{script} names {package} itself, so it would edit the real tree; "
+            "let it take that folder as an argument, and pass `-- {vllm}`"
+        )
     _require_writable(output, package)
     with journal.opened(package) as tree, tempfile.TemporaryDirectory(prefix="vmend-") as root:
         compiler = Compiler(python=python)
@@ -62,16 +68,14 @@ def capture(
     return Captured(tuple(sorted(changes)), notes)
 
 
-def _interpreter_for(script: Path, package: Path, python: Path | None) -> list[str]:
+def _read(script: Path) -> str:
     try:
-        source = os.fsdecode(script.read_bytes())
+        return os.fsdecode(script.read_bytes())
     except OSError as error:
         raise InputError(f"cannot read {script}: {error.strerror}") from None
-    if _real_path(package).search(source):
-        raise RefusedError(
-            f"{script} names {package} itself, so it would edit the real tree; "
-            "let it take that folder as an argument, and pass `-- {vllm}`"
-        )
+
+
+def _interpreter_for(script: Path, source: str, python: Path | None) -> list[str]:
     first_line = source.partition("\n")[0]
     if script.suffix != ".py" and first_line.startswith("#!") and "python" not in first_line:
         return first_line[2:].strip().split(None, 1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .hunks import Mismatch
 from .model import Change, Patch, Problem, Reader, Site, SiteStatus, State, Status, Variant, holds
-from .record import Record
+from .record import Entry, Record
 from .syntax import Compiler
 from .tree import Tree
 from .variants import Edits, changes_nothing, edited, is_made, make, unmake
@@ -189,12 +189,20 @@ class _Stack:
         entry = self._record.find(status.patch)
         if entry and not self._record.is_untouched(entry):
             yield "its files were edited after it was baked"
+        elif entry and (later := self._rewritten_by(entry, status.patch)):
+            yield f"its lines, or those around them, were changed since by {', '.join(later)}"
         elif not entry and any(e.digest == status.patch.digest for e in self._record.wiped):
             yield "it was baked, but vLLM has been reinstalled or its files restored since"
         elif not entry and status.state == "applied":
             yield "its changes are in files that differ from the wheel's; vmend did not bake it"
         if status.state == "applies" and not net_changes([status]):
             yield "an earlier patch makes the same changes"
+
+    def _rewritten_by(self, entry: Entry, patch: Patch) -> list[str]:
+        latest = {path: self._record.history(path)[0] for path in entry.steps}
+        later = sorted({other.name for other in latest.values() if other is not entry})
+        variants = [variant for site in patch.sites for variant in site.variants]
+        return later if later and not any(is_made(v, self._tree.read) for v in variants) else []
 
 
 def _is_open(variant: Variant, read: Reader) -> bool:

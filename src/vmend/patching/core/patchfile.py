@@ -153,7 +153,10 @@ class _Draft:
 
     def finish(self, source: bytes, name: str, path: Path | None, origin: str) -> Patch:
         if not self._sites:
-            raise InputError(f"{origin} holds no unified diff")
+            hint = "; `vmend patch capture` makes one of a script" * origin.endswith((".py", ".sh"))
+            raise InputError(f"{origin} holds no unified diff{hint}")
+        if self._reader.miscounted:
+            self._notes.append("some line counts are wrong, so those hunks were read to their end")
         refusals: list[str] = []
         sites = tuple(self._finish_site(site, refusals, origin) for site in self._sites)
         prose = self._prose[0] if self._prose and not self._has_header else None

@@ -20,6 +20,7 @@ _GIT_HEADER = re.compile(
     rb"(old mode|new mode|new file mode|deleted file mode|rename from|rename to|copy from|copy to"
     rb"|index|similarity index|dissimilarity index|Binary files|GIT binary) (.*)"
 )
+_LIST_OR_RULE = re.compile(rb"[-+] \S|-{3,}\s*$")
 _MAIL_START = re.compile(rb"From [0-9a-f]{40}|commit [0-9a-f]{7}")
 
 
@@ -45,10 +46,12 @@ class DiffReader:
 
     def __init__(self, source: bytes, origin: str) -> None:
         self._lines = split_lines(source.removeprefix(codecs.BOM_UTF8))
-        if self._lines and not self._lines[-1].endswith(b"\n"):
+        self._ends_mid_line = bool(self._lines) and not self._lines[-1].endswith(b"\n")
+        if self._ends_mid_line:
             self._lines[-1] += b"\r\n" if self._lines[0].endswith(b"\r\n") else b"\n"
         self._origin = origin
         self._at = 0
+        self.miscounted = False  # whether some hunk's counts were wrong
 
     @property
     def done(self) -> bool:
@@ -103,7 +106,7 @@ class DiffReader:
         return section._replace(
             is_binary="Binary files" in fields or "GIT binary" in fields,
             is_link=any(value.endswith((b"120000", b"160000")) for value in fields.values()),
-            changes_mode="new mode" in fields,
+            changes_mode="new mode" in fields or fields.get("new file mode") == b"100755",
         )
 
     def _plain_section(self) -> Section:
@@ -151,10 +154,10 @@ class DiffReader:
         ranges = _RANGES.match(self.take())
         counts = (int(ranges[2] or 1), int(ranges[4] or 1)) if ranges else None
         rows = self._rows(counts, saved_with_crlf)
-        if not any(row[:1] != b" " for row in rows) and _count(rows) != counts:
-            raise self.error("this hunk changes nothing; is the file cut short?", -1)
         if _count(rows) != counts:
+            self._refuse_cut_hunk(rows, counts)
             self._refuse_broken_hunk()
+            self.miscounted |= counts is not None
         old = tuple(row[1:] for row in rows if row[:1] != b"+")
         new = tuple(row[1:] for row in rows if row[:1] != b"-")
         marks = b"".join(row[:1] for row in rows)
@@ -192,7 +195,16 @@ class DiffReader:
                 return room and not self.peek(2).startswith(b"@@")
             if self._at_signature(0):
                 return _count([*rows, line]) == counts
-        return line[:1] in _MARKS or line in (b"\n", b"\r\n")
+        if line in (b"\n", b"\r\n"):
+            return not (_LIST_OR_RULE.match(self.peek(1)) and _count(rows) == counts)
+        return line[:1] in _MARKS
+
+    def _refuse_cut_hunk(self, rows: list[bytes], counts: tuple[int, int] | None) -> None:
+        if all(row[:1] == b" " for row in rows):
+            raise self.error("this hunk changes nothing; is the file cut short?", -1)
+        is_short = counts is not None and sum(_count(rows)) < sum(counts)
+        if is_short and self.done and self._ends_mid_line and rows[-1][:1] != b" ":
+            raise self.error("the file ends in the middle of a hunk", -1)
 
     def _refuse_broken_hunk(self) -> None:
         """A line without its mark ends a hunk early. The changes after it must not be lost."""

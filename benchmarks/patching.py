@@ -1,0 +1,90 @@
+"""What the overlay adds to a start and to importing vLLM, and how long `status` takes."""
+
+import os
+import random
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.ratios import VMEND, Ratio, run
+from vmend.engine import Engine, find_engine
+from vmend.patching import catalogue, overlay
+from vmend.patching.core.model import Change
+from vmend.patching.diffing import unified_diff
+
+RELEASE = "0.24.0"
+IMPORT_WORKER = "import vllm.v1.worker.gpu_worker"
+# Two imports of the worker differ by more than the overlay costs. So the overlay's own calls are
+# timed inside one import. That counts reading the patched modules, which stock vLLM does too.
+TIMED_IMPORT = f"""
+import sys, time
+spent = 0
+
+def timed(function):
+    def wrapper(*args):
+        global spent
+        start = time.perf_counter()
+        try:
+            return function(*args)
+        finally:
+            spent += time.perf_counter() - start
+    return wrapper
+
+gate = sys.meta_path[0]
+start = time.perf_counter()
+activation = timed(gate._runtime)("activation")
+importing = gate._runtime("importing")
+activation.activate = timed(activation.activate)
+importing.Sources.code = timed(importing.Sources.code)
+importing._FolderFinder.find_spec = timed(importing._FolderFinder.find_spec)
+gate.find_spec = timed(gate.find_spec)
+{IMPORT_WORKER}
+print(spent, time.perf_counter() - start - spent)
+"""
+
+
+def measure(scratch: Path) -> Iterator[Ratio]:
+    engine = find_engine(RELEASE)
+    overlay.export(catalogue(), scratch / "overlay")
+    stock = {
+        "VLLM_CACHE_ROOT": str(scratch / "cache"),
+        "VLLM_NO_USAGE_STATS": "1",
+        "DO_NOT_TRACK": "1",
+        "VLLM_HOST_IP": "127.0.0.1",
+    }
+    # A mounted overlay is read-only, so it never has bytecode.
+    overlaid = {**stock, "PYTHONPATH": str(scratch / "overlay"), "PYTHONDONTWRITEBYTECODE": "1"}
+
+    start = [sys.executable, "-c", "pass"]
+    added = run(start, repeat=30, env=overlaid).seconds - run(start, repeat=30, env=stock).seconds
+    yield Ratio("what the overlay adds to a Python start", added, 0.010, "10 ms", target=1)
+
+    run([engine.python, "-c", IMPORT_WORKER], env=stock)  # compiles vLLM's own bytecode
+    for label in ("first", "later"):
+        answer = run([engine.python, "-c", TIMED_IMPORT], env=overlaid).stdout
+        spent, rest = map(float, answer.split()[-2:])
+        name = f"the overlay's work in importing vLLM's worker, whole catalogue, {label} start"
+        yield Ratio(name, spent, rest, "the rest of that import", target=0.02)
+
+    status = [VMEND, "patch", "status", _hundred_patches(engine, scratch), "--vllm", engine.python]
+    judged = run(status, repeat=5)
+    assert judged.stdout.count("applies") == 100
+    yield Ratio("`vmend patch status` of 100 patches", judged.seconds, 0.5, "0.5 s", target=1)
+
+
+def _hundred_patches(engine: Engine, scratch: Path) -> Path:
+    """Each adds a comment above one `return` in a model's file."""
+    rng = random.Random(0)
+    files = sorted((engine.package / "model_executor" / "models").glob("*.py"))
+    (folder := scratch / "patches").mkdir()
+    for number, file in enumerate(rng.sample([f for f in files if _returns(f)], 100)):
+        text, at = file.read_bytes(), rng.choice(_returns(file))
+        change = Change(text, text[:at] + b"\n        # patched" + text[at:])
+        path = os.path.relpath(file, engine.package)
+        (folder / f"{number:03}.patch").write_bytes(unified_diff({path: change}))
+    return folder
+
+
+def _returns(file: Path) -> list[int]:
+    return [match.start() for match in re.finditer(rb"\n {8}return ", file.read_bytes())]
