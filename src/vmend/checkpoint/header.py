@@ -111,8 +111,8 @@ def parse_shard(name: str, size: int, header: bytes | Problem) -> Shard:
 def _entries(header: bytes) -> dict[str, Any]:
     try:
         text = header.decode()
-        # Floats stay text, so that 1.0 cannot pass for the integer 1.
-        entries = json.loads(text, parse_float=str, parse_constant=_reject)
+        # Floats become bytes, so that 1.0 can pass neither for the integer 1 nor for a string.
+        entries = json.loads(text, parse_float=str.encode, parse_constant=_reject)
         if _SURROGATE.search(text):
             json.dumps(entries, ensure_ascii=False).encode()  # raises on half a pair
     except (ValueError, RecursionError) as error:

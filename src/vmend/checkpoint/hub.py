@@ -7,21 +7,22 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote
 
-from huggingface_hub import constants, hf_hub_url, try_to_load_from_cache
+from huggingface_hub import constants, try_to_load_from_cache
 
 from vmend.checkpoint.documents import CONFIG, parse_document, section
 from vmend.checkpoint.formats import CONFIG_FILES
+from vmend.checkpoint.header import Tensor
 from vmend.checkpoint.hub_client import HubClient, HubError, Reply, wait_or_raise
 from vmend.checkpoint.index import INDEX, is_inside, parse_index, safetensors_files
 from vmend.checkpoint.limits import MAX_JSON_BYTES
-from vmend.checkpoint.source import CHUNK, Folder, Source
+from vmend.checkpoint.source import CHUNK, Folder, Source, in_threads, read_range
+from vmend.checkpoint.spans import merge_spans
 from vmend.errors import InputError
 
 T = TypeVar("T")
@@ -92,6 +93,7 @@ class Repository:
         self.revision: str | None = revision
         self._sizes: dict[str, int | None] = {}  # None until we know: not every listing tells
         self._small_files: dict[str, bytes] = {}
+        self._cache: Folder | None = None  # what the cache holds of this commit
         try:
             self._list()
         except HubError as error:
@@ -131,12 +133,16 @@ class Repository:
         if pending:
             yield bytes(pending)
 
+    def gather(self, tensors: Sequence[Tensor]) -> memoryview:
+        data = bytearray()
+        for span in merge_spans(self, tensors):
+            read = read_range(self, span.file, span.start, span.end)
+            for tensor in span.tensors:
+                data += read[tensor.start - span.start : tensor.end - span.start]
+        return memoryview(data)
+
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        pool = ThreadPoolExecutor(_PARALLEL_READS)
-        try:
-            yield from pool.map(work, items)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        return in_threads(work, items, _PARALLEL_READS)
 
     def _download(self, name: str, position: int, end: int) -> Iterator[bytes]:
         """A broken connection is taken up again where it broke."""
@@ -212,8 +218,8 @@ class Repository:
             raise
 
     def _url(self, name: str) -> str:
-        repo = self._client.repo
-        return hf_hub_url(repo, name, revision=self.revision, endpoint=constants.ENDPOINT)
+        revision = quote(self.revision or "main", safe="")
+        return f"{constants.ENDPOINT}/{self._client.repo}/resolve/{revision}/{quote(name)}"
 
 
 def _whole_body(reply: Reply) -> bytes:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from vmend.checkpoint.header import Tensor
 from vmend.errors import InputError
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 CHUNK = 8 << 20
+_LOCAL_READERS = 4
 _PRIVATE_FOLDERS = (".git", ".cache")
 
 
@@ -37,12 +39,25 @@ class Source(Protocol):
     def stream(self, name: str, start: int, end: int, chunk: int = CHUNK) -> Iterator[bytes]:
         """Those bytes of the file, in pieces of `chunk` bytes but for the last."""
 
+    def gather(self, tensors: Sequence[Tensor]) -> memoryview:
+        """The bytes of tensors of one file, in the file's order, with nothing in between."""
+
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Like the built-in, with as many reads at once as suits this source."""
 
 
 def read_range(source: Source, name: str, start: int, end: int) -> bytes:
     return b"".join(source.stream(name, start, end))
+
+
+def in_threads(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield from pool.map(work, items)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 class Folder:
@@ -99,13 +114,29 @@ class Folder:
                     wanted = min(chunk, end - position)
                     piece = os.pread(file.fileno(), wanted, position)
                     if len(piece) < wanted:
-                        raise InputError(f"{path} is cut short: it ends before byte {end:,}")
+                        raise _cut_short(path, end)
                     yield piece
         except OSError as error:
             raise _unreadable(path, error) from None
 
+    def gather(self, tensors: Sequence[Tensor]) -> memoryview:
+        path = os.path.join(self._path, tensors[0].file)
+        data = rest = memoryview(bytearray(sum(each.end - each.start for each in tensors)))
+        try:
+            with open(path, "rb", buffering=0) as file:
+                descriptor = file.fileno()
+                for _, _, _, _, start, end in tensors:
+                    if os.preadv(descriptor, [rest[: end - start]], start) < end - start:
+                        raise _cut_short(path, end)
+                    rest = rest[end - start :]
+        except OSError as error:
+            raise _unreadable(path, error) from None
+        return data
+
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        return map(work, items)
+        items = list(items)
+        threads = min(_LOCAL_READERS, os.cpu_count() or 1, len(items) // 32)
+        return in_threads(work, items, threads) if threads > 1 else map(work, items)
 
 
 def _is_file(path: str | Path) -> bool:
@@ -114,6 +145,10 @@ def _is_file(path: str | Path) -> bool:
         return stat.S_ISREG(os.stat(path).st_mode)
     except OSError:
         return True
+
+
+def _cut_short(path: str, end: int) -> InputError:
+    return InputError(f"{path} is cut short: it ends before byte {end:,}")
 
 
 def _unreadable(path: str | Path, error: OSError) -> InputError:

@@ -4,13 +4,14 @@ and the greatest pattern of a tensor tell all that we ask."""
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import accumulate, groupby, pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from vmend.checkpoint import Checkpoint, Tensor
-from vmend.checkpoint.source import Source
-from vmend.checkpoint.spans import Span, merge_spans
 from vmend.lint.values import Flaw
 from vmend.progress import task
 
@@ -39,6 +40,10 @@ class Extremes(NamedTuple):
     greatest: int
     negative: bool
 
+    def joined(self, other: Extremes) -> Extremes:
+        least, greatest = min(self.least, other.least), max(self.greatest, other.greatest)
+        return Extremes(least, greatest, self.negative or other.negative)
+
 
 class BlockFlaw(NamedTuple):
     flaw: Flaw
@@ -47,30 +52,50 @@ class BlockFlaw(NamedTuple):
 
 def scan(checkpoint: Checkpoint, tensors: list[Tensor]) -> Iterator[tuple[Tensor, BlockFlaw]]:
     source = checkpoint.source
-    spans = merge_spans(source, (tensor for tensor in tensors if tensor.dtype in BITS))
-    with task("Reading scales", total=sum(span.end - span.start for span in spans)) as advance:
-        results = source.map(lambda span: _scan_span(source, span), spans)
-        for span, flaws in zip(spans, results, strict=True):
-            advance(span.end - span.start)
-            yield from flaws
+    tensors = [tensor for tensor in tensors if tensor.dtype in BITS]
+    batches = [*_batches(tensors, source.span)]
+    found: dict[str, Extremes] = {}
+    with task("Reading scales", total=sum(each.end - each.start for each in tensors)) as advance:
+        results = source.map(lambda batch: _each_extremes(batch, source.gather(batch)), batches)
+        for batch, result in zip(batches, results, strict=True):
+            for piece, extremes in zip(batch, result, strict=True):
+                earlier = found.get(piece.name)
+                found[piece.name] = earlier.joined(extremes) if earlier else extremes
+            advance(sum(piece.end - piece.start for piece in batch))
+    for tensor in tensors:
+        if flaw := _judge(tensor.dtype, found[tensor.name]):
+            yield tensor, flaw
 
 
-def _scan_span(source: Source, span: Span) -> list[tuple[Tensor, BlockFlaw]]:
-    pieces = source.stream(span.file, span.start, span.end, source.span)
-    if len(span.tensors) == 1:  # it may be of any size
-        bits = BITS[span.tensors[0].dtype]
-        least, greatest, negative = zip(*(_extremes(piece, bits) for piece in pieces), strict=True)
-        found = [Extremes(min(least), max(greatest), any(negative))]
-    else:
-        data = memoryview(b"".join(pieces))
-        found = [
-            _extremes(data[tensor.start - span.start : tensor.end - span.start], BITS[tensor.dtype])
-            for tensor in span.tensors
-        ]
-    flaws = (
-        (tensor, _judge(tensor, each)) for tensor, each in zip(span.tensors, found, strict=True)
-    )
-    return [(tensor, flaw) for tensor, flaw in flaws if flaw]
+def _batches(tensors: list[Tensor], limit: int) -> Iterator[list[Tensor]]:
+    """Up to `limit` bytes of one dtype from one file. A larger tensor comes in pieces."""
+    kind = attrgetter("file", "dtype")
+    for _, alike in groupby(sorted(tensors, key=attrgetter("file", "dtype", "start")), kind):
+        batch: list[Tensor] = []
+        room = limit
+        for tensor in alike:
+            size = tensor.end - tensor.start
+            if size > limit:
+                for start in range(tensor.start, tensor.end, limit):
+                    yield [tensor._replace(start=start, end=min(start + limit, tensor.end))]
+                continue
+            if size > room:
+                yield batch
+                batch, room = [], limit
+            batch.append(tensor)
+            room -= size
+        if batch:
+            yield batch
+
+
+def _each_extremes(batch: list[Tensor], data: memoryview) -> list[Extremes]:
+    """Where the whole batch is sound, or the same throughout, its extremes stand for each one's."""
+    dtype = batch[0].dtype
+    whole = _extremes(data, BITS[dtype])
+    if len(batch) == 1 or not whole.greatest or (whole.least and not _judge(dtype, whole)):
+        return [whole] * len(batch)
+    ends = [0, *accumulate(tensor.nbytes for tensor in batch)]
+    return [_extremes(data[start:end], BITS[dtype]) for start, end in pairwise(ends)]
 
 
 def _extremes(data: Any, bits: Bits) -> Extremes:
@@ -84,17 +109,19 @@ def _extremes(data: Any, bits: Bits) -> Extremes:
     return Extremes(int(np.minimum.reduce(words)) if greatest else 0, greatest, negative)
 
 
-def _judge(tensor: Tensor, found: Extremes) -> BlockFlaw | None:
-    bits = BITS[tensor.dtype]
+@lru_cache(maxsize=256)
+def _judge(dtype: str, found: Extremes) -> BlockFlaw | None:
+    bits = BITS[dtype]
     if found.greatest >= bits.first_nan:
         return BlockFlaw("NaN")
     if found.greatest == bits.infinity:
         return BlockFlaw("infinite")
     # Integer formats may use a negative scale to gain a level. FP4 kernels have no sign for it.
-    if found.negative and tensor.dtype == "F8_E4M3":
+    if found.negative and dtype == "F8_E4M3":
         return BlockFlaw("negative")
     if found.greatest < max(bits.first_normal, 1):
         return BlockFlaw("denormal" if found.greatest else "zero", throughout=True)
+    # With a bare exponent, the least is how a block of zeros is stored.
     if bits is not _E8M0 and found.least < max(bits.first_normal, 1):
         return BlockFlaw("denormal" if found.least else "zero")
     return None

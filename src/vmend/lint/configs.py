@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from vmend.checkpoint import Quantization
 from vmend.checkpoint.documents import CONFIG, section
 from vmend.checkpoint.formats import declared_places
-from vmend.checkpoint.formats.modelopt import ModelOpt
+from vmend.checkpoint.formats.modelopt import MIXED, ModelOpt
 from vmend.checkpoint.modules import Layer, is_embedding
 from vmend.findings import Finding
 from vmend.lint.exclusions import meant_for, unread_lists
@@ -145,10 +145,13 @@ def _between_twins(subject: Subject, read: ModelOpt, twin: ModelOpt) -> Iterator
         yield f"only {quantizing.place.file} declares a quantized KV cache"
     if next(twin.flaws(), None):  # as when only one of them has the map of layers
         return
+    in_one = set(read.exclusions).symmetric_difference(twin.exclusions)
+    if not in_one and read.algo != MIXED:
+        return
     differing = in_order(
         members[0]
         for layer, members in _unexplained_layers(subject)
-        if layer.prefix != "mtp.fc" and read.may_skip(layer) != twin.may_skip(layer)
+        if layer.prefix != "mtp.fc" and read.skips(layer) != twin.skips(layer)
     )
     if differing:
         yield f"only one of them excludes {first_of(differing)}"

@@ -138,6 +138,8 @@ def _finding(
         notes = ("no exclusion can cure this: quantize all of the layer's shards, or none",)
     elif mismatch != "other format":
         notes = explain_precision(checkpoint, modules, mismatch == "excluded")
+        if mismatch == "not excluded" and all(map(quantization.newer_releases_skip, layers)):
+            notes += ("that holds up to vLLM 0.34; from 0.35.0 on it goes by the stored dtype",)
         facts = {"include" if mismatch == "excluded" else "exclude": [*modules]}
     return Finding(
         "precision-mismatch",

@@ -20,6 +20,7 @@ Kind = Literal["weight", "activation", "KV cache"]
 Verdict = tuple[Kind, str, "str | None"]
 
 _WEIGHT_SCALES = ("weight_scale", "weight_scale_2", "weight_global_scale", "_scale_inv", "_scales")
+_AMBIGUOUS = ("scale", "scales")  # unquantized modules have parameters of these names too
 _HARM = {
     "weight": "the weights that it scales are lost, and vLLM starts without a word",
     "activation": "the kernel divides the layer's input by it, and vLLM starts without a word",
@@ -34,7 +35,7 @@ def _kind_of(part: str) -> Kind | None:
         return "activation"
     if part in ("k_scale", "v_scale", "kv_scale"):
         return "KV cache"
-    return "weight" if part.endswith(_WEIGHT_SCALES) or part in ("scale", "scales") else None
+    return "weight" if part.endswith(_WEIGHT_SCALES) or part in _AMBIGUOUS else None
 
 
 def bad_values(subject: Subject) -> Iterator[Finding]:
@@ -65,8 +66,7 @@ def bad_values(subject: Subject) -> Iterator[Finding]:
 
 def _kind(checkpoint: Checkpoint, name: str) -> Kind | None:
     module, _, part = name.rpartition(".")
-    # Unquantized modules have parameters of these two names as well.
-    if part in ("scale", "scales") and not checkpoint.stored.get(module):
+    if part in _AMBIGUOUS and not checkpoint.stored.get(module):
         return None
     return _kind_of(part)
 
@@ -75,6 +75,8 @@ def _judge_scalars(subject: Subject, small: dict[str, bytes]) -> Iterator[tuple[
     checkpoint = subject.checkpoint
     for name, data in small.items():
         tensor = checkpoint.tensors[name]
+        if len(data) == 4 and 0 < data[3] < 0x7F and tensor.dtype == "F32":
+            continue  # by its sign and exponent, a positive normal number
         flaw = _first_flaw(tensor, data)
         kind = _kind(checkpoint, name) if flaw else None
         if flaw is None or kind is None:
@@ -124,9 +126,11 @@ def _judge_blocks(subject: Subject, small: dict[str, bytes]) -> Iterator[tuple[T
     checkpoint = subject.checkpoint
     tensors = [
         tensor
-        for name, tensor in checkpoint.tensors.items()
-        if not (name in small and tensor.dtype in FLOAT_DTYPES)
-        and _kind(checkpoint, name) == "weight"
+        for module, parts in checkpoint.modules.items()
+        for part, tensor in parts.items()
+        if _kind_of(part) == "weight"
+        and not (tensor.name in small and tensor.dtype in FLOAT_DTYPES)
+        and (part not in _AMBIGUOUS or checkpoint.stored.get(module))
     ]
     if not tensors:
         return

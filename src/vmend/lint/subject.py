@@ -31,7 +31,7 @@ class Subject:
     # Layers that an earlier rule reported, so that later ones keep to one finding a cause.
     reported: set[Layer] = field(default_factory=set)
 
-    @property
+    @cached_property
     def uses_head(self) -> bool:
         if self.role == "target":
             return self.flags.uses_head
@@ -45,8 +45,9 @@ class Subject:
         """Faulty tensors with their severity and notes: those of an unused head do no harm yet."""
         used: list[str] = []
         unused: list[str] = []
+        all_used = self.uses_head or self.checkpoint.head is None
         for name in names:
-            (used if self.uses_head or not self.in_head(name) else unused).append(name)
+            (used if all_used or not self.in_head(name) else unused).append(name)
         if used:
             yield used, "error", ()
         if unused:
@@ -60,7 +61,7 @@ class Subject:
     def architecture(self) -> str:
         return next(iter(strings(self.checkpoint.config.get("architectures"))), "")
 
-    @property
+    @cached_property
     def pooling(self) -> bool:
         if self.role != "target":
             return False

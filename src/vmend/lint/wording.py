@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence, Sized
-
-from vmend.checkpoint.index import natural_order
+from functools import lru_cache
 
 
 def count(number: int, noun: str) -> str:
@@ -20,4 +19,10 @@ def agree(names: Sized, singular: str, plural: str) -> str:
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(sorted(names, key=natural_order))
+    """Sorted with layer 2 before layer 10."""
+    return tuple(sorted(names, key=lambda name: [*map(_padded, name.split("."))]))
+
+
+@lru_cache(maxsize=4096)
+def _padded(word: str) -> str:
+    return word.zfill(8) if word.isdecimal() else word

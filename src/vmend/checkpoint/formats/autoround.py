@@ -25,12 +25,8 @@ class AutoRound(Quantization):
     def exclusions(self) -> list[str]:
         return [name for name, settings in self._extra.items() if _is_16_bit(settings)]
 
-    def may_skip(self, layer: Layer) -> bool:
-        # Later releases also match the end of a name. For experts, the releases differ.
-        names = ["." + name for name in (layer.prefix, *layer.unfused)]
-        by_suffix = any(name.endswith("." + key) for key in self._entries.all for name in names)
-        one_expert = layer.is_experts and layer.prefix in self._entries.about_experts
-        return by_suffix or one_expert or super().may_skip(layer)
+    def newer_releases_skip(self, layer: Layer) -> bool:
+        return not any(map(self.stored.get, self._layers.get(layer, ())))
 
     def scales(self, layer: Layer) -> tuple[str, ...]:
         return ("scales",) if self.block.get("data_type", "int") == "int" else ()
@@ -66,6 +62,12 @@ class AutoRound(Quantization):
             return True
         by_shards = agreed(map(named, layer.unfused))
         return named(layer.prefix) if by_shards is False else by_shards
+
+    def _matches_later(self, layer: Layer, entries: Entries) -> bool:
+        # The end of a name, and the name of any one expert.
+        endings = tuple("." + entry for entry in entries.all)
+        by_ending = any(name.endswith(endings) for name in (layer.prefix, *layer.unfused))
+        return by_ending or (layer.is_experts and layer.prefix in entries.about_experts)
 
     def _leaves_out(self, layer: Layer) -> bool | None:
         if self._matches(layer, self._quantized_anyway):

@@ -36,10 +36,7 @@ class Awq(Quantization):
         return Entries(self.exclusions or (name for name in found if ".experts." not in name))
 
     def _matches(self, layer: Layer, entries: Entries) -> bool | None:
-        def named(name: str) -> bool:
-            return any(entry in name for entry in entries.all)
-
-        return named(layer.prefix) or agreed(map(named, layer.unfused))
+        return entries.has_part_of(layer.prefix) or agreed(map(entries.has_part_of, layer.unfused))
 
     def _leaves_out(self, layer: Layer) -> bool | None:
         return layer.is_lm_head and not self.block.get("lm_head")

@@ -52,6 +52,9 @@ class Entries:
         self.globs = [entry for entry in self.all if "*" in entry or "?" in entry or "[" in entry]
         self.about_experts = "\n".join(entry for entry in self.all if "experts" in entry)
 
+    def has_part_of(self, name: str) -> bool:
+        return any(map(name.__contains__, self.all))
+
 
 def agreed(answers: Iterable[bool]) -> bool | None:
     """The answer of a fused layer's shards; None if they differ, which makes vLLM raise."""
@@ -112,23 +115,29 @@ class Quantization:
 
     def may_skip(self, layer: Layer) -> bool:
         """Whether some release might skip it, under some name that its model might give it."""
-        return any(self.skips(each) for each in _spellings(layer))
+        by_name = any(self.skips(each) for each in _spellings(layer))
+        return by_name or self._matches_later(layer, self._entries)
+
+    def newer_releases_skip(self, layer: Layer) -> bool:
+        """Whether they leave this layer unquantized merely because it is stored so."""
+        return False
 
     def must_skip(self, layer: Layer) -> bool:
         """Whether it cannot be built quantized, whatever name its model gives it."""
         if self._matches(layer, self._entries) is False or self.skips(layer) is False:
             return all(self.skips(each) is not False for each in _spellings(layer))
         renamed_too = (entry for entry in self._entries.all if not is_regex(entry))
-        return self.skips(layer.renamed()) is not False or self.hits(renamed_too, layer)
+        plainly = self._matches(layer, Entries(renamed_too)) is not False
+        return plainly or self.skips(layer.renamed()) is not False
 
     def entries_matching(self, layer: Layer) -> list[str]:
-        if self._matches(layer, self._entries) is False:
+        if not self._touches(layer, self._entries):
             return []
         return [entry for entry in self._entries.all if self.hits([entry], layer)]
 
     def hits(self, entries: Iterable[str], layer: Layer) -> bool:
-        """Whether such a list would match this layer, or some of its shards."""
-        return self._matches(layer, Entries(entries)) is not False
+        """Whether such a list would match this layer, or some of its shards, in any release."""
+        return self._touches(layer, Entries(entries))
 
     def scales(self, layer: Layer) -> tuple[str, ...]:
         """The tensors that vLLM needs beside each quantized matrix, as far as the config tells."""
@@ -197,6 +206,10 @@ class Quantization:
     def _matches(self, layer: Layer, entries: Entries) -> bool | None:
         return False
 
+    def _matches_later(self, layer: Layer, entries: Entries) -> bool:
+        """What only some releases, or some models, match as well."""
+        return False
+
     def _leaves_out(self, layer: Layer) -> bool | None:
         """Whether the layer stays unquantized without any exclusion, as through an allow list."""
         return layer.is_lm_head
@@ -225,6 +238,9 @@ class Quantization:
         return [
             layer for layer, members in self._layers.items() if any(map(self.stored.get, members))
         ]
+
+    def _touches(self, layer: Layer, entries: Entries) -> bool:
+        return self._matches(layer, entries) is not False or self._matches_later(layer, entries)
 
     def _with_stored(self, changes: Mapping[str, bool]) -> Quantization:
         if not self.understood:
@@ -259,7 +275,7 @@ class Quantization:
         for candidate in self._candidates(layer):
             entries = Entries(candidate)
             others = (other for other in self._quantized_layers if other != layer)
-            caught = next((o for o in others if self._matches(o, entries) is not False), None)
+            caught = next((o for o in others if self._touches(o, entries)), None)
             if caught is None:
                 return candidate
         neighbour = caught.prefix if caught else "another layer"
@@ -274,7 +290,7 @@ class Quantization:
             entry
             for layer in dict.fromkeys([*self._layers, Layer("lm_head")])
             if layer not in quantized and not is_embedding(layer.prefix)
-            if any(self._matches(each, gone) is not False for each in (layer, layer.renamed()))
+            if any(self._touches(each, gone) for each in (layer, layer.renamed()))
             if not self._matches(layer, kept)
             for entry in self._narrowest(layer)
         ]

@@ -21,12 +21,6 @@ class CompressedTensors(Quantization):
     exclusion_key = "ignore"
     matching = "as an exact name, or as a regex after `re:`"
 
-    def may_skip(self, layer: Layer) -> bool:
-        # Later releases also try a regex on the fused name, and ask about experts by the names
-        # that their checkpoint gives them.
-        names = [layer.prefix, f"{layer.prefix}.0.w1"] if layer.is_experts else [layer.prefix]
-        return super().may_skip(layer) or any(self._names(name, self._entries) for name in names)
-
     def scales(self, layer: Layer) -> tuple[str, ...]:
         group = self._group(layer)
         weights, inputs = section(group, "weights"), section(group, "input_activations")
@@ -66,7 +60,13 @@ class CompressedTensors(Quantization):
             return True
         return agreed(self._names(name, entries) for name in _names_asked(layer))
 
+    def _matches_later(self, layer: Layer, entries: Entries) -> bool:
+        # A regex on the fused name, and experts by the names that their checkpoint gives them.
+        return self._names(f"{layer.prefix}.0.w1" if layer.is_experts else layer.prefix, entries)
+
     def _leaves_out(self, layer: Layer) -> bool | None:
+        if layer.is_experts:
+            return agreed(self._leaves_out(Layer(name)) is True for name in _names_asked(layer))
         return not section(self._group(layer), "weights")
 
     def _group(self, layer: Layer) -> Json | None:

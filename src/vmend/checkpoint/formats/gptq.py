@@ -29,10 +29,12 @@ class Gptq(Quantization):
         return first.startswith("-:") or self._leaves_out(layer)
 
     def may_skip(self, layer: Layer) -> bool:
-        # Later releases apply the allow list to experts too, and Qwen's drafter takes any rule
-        # that mentions it for the whole head.
+        # Qwen's drafter takes any rule that mentions it for the whole head.
         whole_head = "mtp" in layer.prefix and any("mtp" in rule for rule in self.exclusions)
-        return layer.is_experts or whole_head or super().may_skip(layer)
+        return whole_head or super().may_skip(layer)
+
+    def newer_releases_skip(self, layer: Layer) -> bool:
+        return layer.is_experts  # they put experts through the allow list too
 
     def scales(self, layer: Layer) -> tuple[str, ...]:
         return ("scales",)

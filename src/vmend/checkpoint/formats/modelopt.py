@@ -62,14 +62,11 @@ class ModelOpt(Quantization):
     def algo_of(self, layer: Layer) -> str | None:
         if self.algo != MIXED:
             return self.algo
-        return next(iter(self._algos(layer)), None)
+        return min(self._algos(layer), default=None)
 
     def may_skip(self, layer: Layer) -> bool:
-        if super().may_skip(layer):
-            return True
-        # A model that renames its weights also reads `name*` as `name`.
-        entries = [*self.exclusions, *self._newer_exclusions]
-        return self.hits([*entries, *(entry.rstrip("*") or "*" for entry in entries)], layer)
+        newer = self._newer_exclusions
+        return super().may_skip(layer) or (bool(newer) and self.hits(newer, layer))
 
     def scales(self, layer: Layer) -> tuple[str, ...]:
         return _SCALES.get(self.algo_of(layer) or "", ())
@@ -104,9 +101,11 @@ class ModelOpt(Quantization):
         if exactly is not False:
             return exactly
         name = layer.prefix
-        return any(entry in name for entry in entries.all) or any(
-            fnmatchcase(name, glob) for glob in entries.globs
-        )
+        return entries.has_part_of(name) or any(fnmatchcase(name, glob) for glob in entries.globs)
+
+    def _matches_later(self, layer: Layer, entries: Entries) -> bool:
+        # A model that renames its weights also reads `name*` as `name`, which shards can match.
+        return bool(layer.shards) and all(f"{name}*" in entries.exact for name in layer.unfused)
 
     def _leaves_out(self, layer: Layer) -> bool | None:
         if self.algo != MIXED:
@@ -115,7 +114,13 @@ class ModelOpt(Quantization):
         return None if len(algos) > 1 else not algos
 
     def _algos(self, layer: Layer) -> set[str]:
-        return self._algos_by_layer.get(layer.renamed().prefix, set())
+        name = layer.renamed().prefix
+        algos = self._algos_by_layer
+        if name in algos or not layer.is_experts:
+            return algos.get(name, set())
+        # Unlisted experts take after whatever else of their block is listed.
+        block = name.removesuffix("experts")
+        return next((algos[other] for other in algos if other.startswith(block)), set())
 
     @cached_property
     def _algos_by_layer(self) -> dict[str, set[str]]:

@@ -16,11 +16,6 @@ class Quark(Quantization):
     exclusion_key = "exclude"
     matching = "as an exact name, or as a regex after `re:`"
 
-    def may_skip(self, layer: Layer) -> bool:
-        # Later releases also take a fused name, and the name of any one expert.
-        one_expert = layer.is_experts and f"{layer.prefix}." in self._entries.about_experts
-        return one_expert or self._names(layer.prefix, self._entries) or super().may_skip(layer)
-
     def scales(self, layer: Layer) -> tuple[str, ...]:
         return ("weight_scale",) if self._weight_dtype.startswith(("fp", "mx")) else ()
 
@@ -46,3 +41,8 @@ class Quark(Quantization):
 
     def _matches(self, layer: Layer, entries: Entries) -> bool | None:
         return agreed(self._names(name, entries) for name in layer.unfused)
+
+    def _matches_later(self, layer: Layer, entries: Entries) -> bool:
+        # The fused name, and the name of any one expert.
+        one_expert = layer.is_experts and f"\n{layer.prefix}." in f"\n{entries.about_experts}"
+        return one_expert or self._names(layer.prefix, entries)

@@ -1,0 +1,181 @@
+"""Hub ids: against a mock on loopback, and against three real repositories."""
+
+import shutil
+
+import pytest
+from checkpoints import copy_checkpoint, filled, read_tensors, write_shard
+from huggingface_hub import constants
+from mock_hub import COMMIT, REPO, serving
+
+from vmend.cards import CARDS
+from vmend.checkpoint import hub_client, open_checkpoint
+from vmend.checkpoint.hub import Repository
+from vmend.deployment import Deployment
+from vmend.errors import InputError
+from vmend.lint import lint
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no-token"))
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def hub(corpus, tmp_path, monkeypatch):
+    folder = copy_checkpoint(corpus / "qwen35-modelopt0.49-nvfp4-sharded", tmp_path / "served")
+    with serving(folder) as server:
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(hub_client, "RETRY_DELAYS", (0, 0, 0))
+        yield server
+
+
+def cache_snapshot(cache, folder):
+    entry = cache / "models--org--model"
+    (entry / "refs").mkdir(parents=True)
+    (entry / "refs" / "main").write_text(COMMIT)
+    return shutil.copytree(folder, entry / "snapshots" / COMMIT)
+
+
+def findings(checkpoint, **options):
+    return lint(checkpoint, Deployment(REPO).flags, CARDS["h100"], **options)
+
+
+@pytest.mark.parametrize("lacks", [None, "has_api", "tells_sizes"])
+def test_a_repository_reads_as_its_folder_does_at_one_commit(hub, cache, lacks):
+    if lacks:
+        setattr(hub, lacks, False)
+    checkpoint = open_checkpoint(REPO)
+    assert checkpoint.tensors == open_checkpoint(str(hub.folder)).tensors
+    assert (checkpoint.revision, checkpoint.folder) == (COMMIT, None)
+    unpinned = [path for path, _ in hub.requests if COMMIT not in path]
+    assert len(unpinned) == (1 if hub.has_api else 2)
+    assert not cache.exists()
+
+
+def test_neighbouring_scales_come_in_one_request(hub):
+    checkpoint = open_checkpoint(REPO)
+    hub.requests.clear()
+    assert len(checkpoint.small_tensors) > 50
+    assert len(hub.requests) <= 2 * len(checkpoint.shards)
+
+
+def test_a_bad_block_scale_is_found_over_the_hub(hub, corpus):
+    hub.folder = corpus / "nan-block-scale"
+    assert [found.code for found in findings(open_checkpoint(REPO), deep=True)] == ["bad-scale"]
+
+
+def test_scales_that_are_too_scattered_are_reported_as_unread(hub, monkeypatch):
+    monkeypatch.setattr(Repository, "max_reads", 1)
+    assert [found.code for found in findings(open_checkpoint(REPO))] == ["scales-not-read"]
+
+
+def test_the_hollow_copy_has_what_vllm_needs_and_no_weights(hub, tmp_path):
+    wanted = {path.name for path in hub.folder.iterdir()} | {"modeling.py", "1_Pooling/config.json"}
+    unwanted = {"pytorch_model.bin", "onnx/config.json", "vocab.json", "trainer_state.json"}
+    for name in (wanted | unwanted) - {path.name for path in hub.folder.iterdir()}:
+        (hub.folder / name).parent.mkdir(exist_ok=True)
+        (hub.folder / name).write_text("{}")
+    write_shard(hub.folder / "onnx/model.safetensors", {"w": filled("U8", 1)})
+    folder = open_checkpoint(REPO).local_folder(tmp_path / "scratch")
+    assert {*open_checkpoint(str(folder)).files} == wanted
+    real = read_tensors(hub.folder)
+    for name, tensor in read_tensors(folder).items():
+        is_small = len(tensor.data) <= 16
+        assert tensor == real[name]._replace(
+            data=real[name].data if is_small else bytes(len(tensor.data))
+        )
+
+
+def test_a_complete_snapshot_needs_no_request(hub, cache):
+    snapshot = cache_snapshot(cache, hub.folder)
+    checkpoint = open_checkpoint(REPO)
+    assert (checkpoint.folder, checkpoint.revision, hub.requests) == (snapshot, COMMIT, [])
+
+
+def test_half_a_snapshot_is_completed_online_and_reported_offline(hub, cache, monkeypatch):
+    shard = "model-00002-of-00005.safetensors"
+    (cache_snapshot(cache, hub.folder) / shard).unlink()
+    assert findings(open_checkpoint(REPO)) == []
+    assert {path.rpartition("/")[2] for path, _ in hub.requests[1:]} == {shard}
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert [found.code for found in findings(open_checkpoint(REPO))] == ["shard-missing"]
+
+
+def test_offline_mode_sends_nothing(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(InputError, match="HF_HUB_OFFLINE"):
+        open_checkpoint(REPO)
+    assert hub.requests == []
+
+
+def test_the_token_and_the_revision_are_sent(hub, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_test")
+    open_checkpoint(REPO, revision="refs/pr/1")
+    assert hub.requests[0][0].endswith("/revision/refs/pr/1")
+    assert {headers["Authorization"] for _, headers in hub.requests} == {"Bearer hf_test"}
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "message", "requests"),
+    [
+        (401, {}, "for a private one, set HF_TOKEN", 2),
+        (401, {"X-Error-Code": "GatedRepo"}, "gated; ask for access at", 2),
+        (403, {}, "denies access", 2),
+        (404, {}, "no such folder, and no such Hub repository", 2),
+        (404, {"X-Error-Code": "RevisionNotFound"}, "no revision 'main'", 2),
+        (429, {}, "rate limit is reached; try again later", 4),
+        (429, {"Retry-After": "300"}, "try again in 300 s", 1),
+        (503, {}, "failed to answer", 4),
+    ],
+)
+def test_a_refusal_says_what_to_do(hub, status, headers, message, requests):
+    hub.failures = [(status, headers)] * 9
+    with pytest.raises(InputError, match=f"{message}.*HTTP {status}"):
+        open_checkpoint(REPO)
+    assert len(hub.requests) == requests
+
+
+def test_passing_failures_and_cut_replies_are_retried(hub):
+    hub.failures = [(429, {}), (502, {})]
+    checkpoint = open_checkpoint(REPO)
+    hub.cut_replies = 5
+    tensor = checkpoint.tensors["lm_head.weight"]
+    assert b"".join(checkpoint.stream(tensor)) == read_tensors(hub.folder)[tensor.name].data
+
+
+def test_a_server_without_ranges_is_named(hub):
+    hub.serves_ranges = False
+    checkpoint = open_checkpoint(REPO)
+    with pytest.raises(InputError, match="serves only whole files"):
+        list(checkpoint.stream(checkpoint.tensors["lm_head.weight"]))
+
+
+def test_an_unreachable_hub_is_named(hub):
+    hub.shutdown()
+    hub.server_close()
+    with pytest.raises(InputError, match=f"not a folder, and {hub.url} cannot be reached"):
+        open_checkpoint(REPO)
+
+
+@pytest.mark.parametrize(
+    "repo",
+    [
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "openai-community/gpt2",
+        "sentence-transformers/all-MiniLM-L6-v2",
+    ],
+)
+def test_a_real_model_is_clean_for_under_a_hundredth_of_its_bytes(repo, tmp_path, monkeypatch):
+    received, real_reply = [], hub_client.Reply
+
+    def counted(status, headers, commit, body):
+        return real_reply(status, headers, commit, (received.append(len(p)) or p for p in body))
+
+    monkeypatch.setattr(hub_client, "Reply", counted)
+    checkpoint = open_checkpoint(repo)
+    assert findings(checkpoint, deep=True) == []
+    assert (checkpoint.local_folder(tmp_path) / "tokenizer.json").is_file()
+    assert 0 < sum(received) < 0.01 * sum(tensor.nbytes for tensor in checkpoint.tensors.values())
