@@ -86,7 +86,7 @@ def probe(client: Client, model: str | None = None) -> Probe:
     if not _is_healthy(client, result):
         return result
     try:
-        result.model = model or _first_model(client)
+        result.model = _choose_model(client, model)
         before = client.ask("/metrics")
         _send_prompts(client, result)
         if result.task == "generate" and result.finite is not None:
@@ -108,12 +108,17 @@ def _is_healthy(client: Client, result: Probe) -> bool:
     return result.healthy
 
 
-def _first_model(client: Client) -> str:
+def _choose_model(client: Client, wanted: str | None) -> str:
     answer = client.ask("/v1/models")
     try:
-        return str(answer.json()["data"][0]["id"])
+        served = [str(model["id"]) for model in answer.json()["data"]]
     except (LookupError, TypeError):
-        raise InputError(f"{client.url}/v1/models lists no model ({answer.complaint()})") from None
+        served = []
+    if not served:
+        raise InputError(f"{client.url}/v1/models lists no model ({answer.complaint()})")
+    if wanted and wanted not in served:
+        raise InputError(f"{client.url} does not serve {wanted!r}, but {', '.join(served)}")
+    return wanted or served[0]
 
 
 def _send_prompts(client: Client, result: Probe) -> None:

@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 
 def may_cure(finding: Finding) -> bool:
-    return finding.code == "engine-error" and "tie_weights" in f"{finding.message} {finding.notes}"
+    in_lm_head = any("vocab_parallel_embedding.py" in note for note in finding.notes)
+    return (
+        finding.code == "engine-error" and "NotImplementedError" in finding.message and in_lm_head
+    )
 
 
 def needed(checkpoint: Checkpoint, flags: Flags) -> bool:

@@ -1,0 +1,180 @@
+"""What the scenarios share: a work folder, the card, and servers on loopback."""
+
+import fcntl
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vmend.serving.client import Client, NoAnswerError
+
+VMEND = [sys.executable, "-m", "vmend"]
+STOCK = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"]
+MENDED = [*VMEND, "serve", "--json"]
+EAGER = ["--enforce-eager"]
+# Small enough for dozens of engines to share one card.
+SMALL = [
+    *("--max-model-len", "1024", "--max-num-seqs", "8", "--no-enable-prefix-caching"),
+    *("--gpu-memory-utilization", "0.03", "--kv-cache-memory-bytes", str(256 << 20)),
+]
+QWEN35 = ["--gdn-prefill-backend", "triton", "--limit-mm-per-prompt", '{"image":1,"video":0}']
+PROMPTS = ("The quick brown fox", "import os\n", "0 1 1 2 3 5 8 13 21 34 " * 3, "?")
+NEAR_TIE = 0.13  # two steps of a BF16 logit between 8 and 16
+PATIENCE = 420
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One statement that a run bears out or not, with what was measured."""
+
+    text: str
+    holds: bool
+    seen: dict = field(default_factory=dict)
+
+
+class ServerDiedError(Exception):
+    pass
+
+
+def speculate(**config) -> list[str]:
+    return ["--speculative-config", json.dumps(config)]
+
+
+def side_by_side(**jobs: Callable[[], object]) -> dict:
+    with ThreadPoolExecutor(len(jobs) or 1) as pool:
+        futures = {name: pool.submit(job) for name, job in jobs.items()}
+    return {name: future.result() for name, future in futures.items()}
+
+
+@contextmanager
+def card(folder: Path, *, alone: bool = False) -> Iterator[None]:
+    """Share the card with other engines, or wait to have it alone, as timing needs."""
+    with open(folder / "card.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
+
+
+def first_error(log: str) -> str:
+    errors = re.findall(r"\b(?:\w+Error)(?:: .*|$)", log, re.MULTILINE)
+    return errors[0][:200] if errors else log[-200:]
+
+
+class Server:
+    def __init__(self, port: int, log: Path) -> None:
+        self.url, self.log = f"http://127.0.0.1:{port}", log
+        self.client = Client(self.url, timeout=PATIENCE)
+
+    @property
+    def patches(self) -> list[str]:
+        """The patches that `vmend serve` chose."""
+        plan = re.search(r'^\{"schema".*', self.log.read_text(), re.MULTILINE)
+        return [patch["name"] for patch in json.loads(plan[0])["patches"]] if plan else []
+
+    def is_healthy(self) -> bool:
+        with suppress(NoAnswerError):
+            return self.client.ask("/health").status == 200
+        return False
+
+    def generate(self, length: int = 64) -> list[list[tuple[int, float]]]:
+        """For each prompt: the greedy tokens, each with its lead over the runner-up."""
+        request = {"max_tokens": length, "temperature": 0, "ignore_eos": True, "logprobs": 2}
+        request |= {"return_token_ids": True, "return_tokens_as_token_ids": True}
+        sequences = []
+        for prompt in PROMPTS:
+            answer = self.client.ask("/v1/completions", {"prompt": prompt, **request})
+            if answer.status != 200:
+                raise ServerDiedError(answer.complaint())
+            [choice] = answer.json()["choices"]
+            ranked = [sorted(top.values()) for top in choice["logprobs"]["top_logprobs"]]
+            leads = [top[-1] - top[-2] for top in ranked]
+            sequences.append(list(zip(choice["token_ids"], leads, strict=True)))
+        return sequences
+
+    def embed(self) -> list[list[float]]:
+        answer = self.client.ask("/v1/embeddings", {"input": list(PROMPTS)})
+        return [item["embedding"] for item in answer.json()["data"]]
+
+    def probe(self) -> dict:
+        run = subprocess.run([*VMEND, "probe", self.url, "--json"], capture_output=True, text=True)
+        return {"exit": run.returncode, **json.loads(run.stdout or "{}")}
+
+
+class Lab:
+    def __init__(self, folder: Path, logs: Path, engines: int) -> None:
+        self.folder, self.logs = folder, logs
+        self.logs.mkdir(parents=True, exist_ok=True)
+        self.building = threading.Lock()  # torch's seed is global
+        self._room = threading.Semaphore(engines)
+
+    @contextmanager
+    def serve(self, name: str, command: Sequence, **environment: str) -> Iterator[Server]:
+        with self._room, card(self.folder), socket.socket() as reserved:
+            # vLLM binds with SO_REUSEADDR too, so the port stays ours while it starts.
+            reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            reserved.bind(("127.0.0.1", 0))
+            port = reserved.getsockname()[1]
+            server = Server(port, self.logs / f"{name}.log")
+            command = [*command, *SMALL, "--host", "127.0.0.1", "--port", port]
+            with self._process(name, command, environment) as process:
+                deadline = time.monotonic() + PATIENCE
+                while not server.is_healthy():
+                    if process.poll() is not None or time.monotonic() > deadline:
+                        raise ServerDiedError(first_error(server.log.read_text()))
+                    time.sleep(0.5)
+                yield server
+
+    def visit(self, name: str, command: Sequence, *asks: str, **environment: str) -> dict:
+        """Start a server and call its methods by name. One that dies gives {"error": ...}."""
+        try:
+            with self.serve(name, command, **environment) as server:
+                return {"patches": server.patches, **{ask: getattr(server, ask)() for ask in asks}}
+        except (ServerDiedError, NoAnswerError) as error:
+            return {"error": str(error)}
+
+    def run(self, name: str, command: Sequence, **environment: str) -> str:
+        """Run a command to its end, and return its log."""
+        with self._process(name, command, environment) as process:
+            process.wait(2 * PATIENCE)
+        return (self.logs / f"{name}.log").read_text()
+
+    @contextmanager
+    def _process(self, name: str, command: Sequence, environment: dict) -> Iterator:
+        with open(self.logs / f"{name}.log", "w") as log:
+            process = subprocess.Popen(
+                [str(word) for word in command],
+                stdout=log,
+                stderr=log,
+                env={**os.environ, **environment},
+                start_new_session=True,
+            )
+        try:
+            yield process
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(20)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def compare_tokens(baseline: list, other: list) -> dict:
+    """How far two greedy runs agree. They may part only where the baseline nearly tied."""
+    same, partings = 0, []
+    for expected, found in zip(baseline, other, strict=True):
+        for (token, lead), (other_token, _) in zip(expected, found, strict=True):
+            if token != other_token:
+                partings.append(round(lead, 3))
+                break
+            same += 1
+    agree = all(lead <= NEAR_TIE for lead in partings)
+    return {"agree": agree, "same": same, "of": sum(map(len, baseline)), "leads": partings}

@@ -1,0 +1,52 @@
+"""One drafting step, in which an image is prefilled between two requests that decode."""
+
+import json
+
+import pytest
+
+from vmend.checkpoint import open_checkpoint
+from vmend.deployment import Flags
+from vmend.serving.conditions import runtime_faults
+
+ENTRY = "drafter-mm-mask"
+UNPADDED = {"method": "mtp", "num_speculative_tokens": 2, "disable_padded_drafter_batch": True}
+
+
+def test_the_mask_follows_the_tokens_that_were_kept(observed):
+    step = observed("0.24.0", ENTRY)["three rejected"]
+    assert step["stock"] == "IndexError"
+    # Cutting the mask to length would give 0 0 0 0 1 2 3 0 0.
+    assert step["patched"] == [0, 0, 1, 2, 3, 0, 0, 0, 0]
+
+
+def test_nothing_changes_when_no_token_was_dropped(observed):
+    step = observed("0.24.0", ENTRY)["none rejected"]
+    assert step["patched"] == step["stock"] == [0, 0, 0, 0, 1, 2, 3, 0, 0, 0, 0, 0]
+
+
+def warnings(model, package, speculative=UNPADDED, *args, applied=()):
+    flags = Flags(["--speculative-config", json.dumps(speculative), *args], model=str(model))
+    return runtime_faults(open_checkpoint(str(model)), flags, package, applied)
+
+
+def test_check_warns_while_the_code_has_the_fault(engine, corpus):
+    model, package = corpus / "qwen35-base-bf16", engine("0.24.0").package
+    [warning] = warnings(model, package)
+    assert (warning.code, warning.severity) == ("runtime-fault", "warning")
+    assert [remedy.patch for remedy in warning.remedies] == [ENTRY]
+    assert not warnings(model, package, applied=[ENTRY])
+    assert not warnings(model, engine("0.35.0").package)
+
+
+@pytest.mark.parametrize(
+    ("model", "speculative", "args"),
+    [
+        ("qwen35-base-bf16", {**UNPADDED, "disable_padded_drafter_batch": False}, []),
+        ("qwen35-base-bf16", {**UNPADDED, "method": "ngram"}, []),
+        ("qwen35-base-bf16", UNPADDED, ["--language-model-only"]),
+        ("qwen35-base-bf16", UNPADDED, ["--limit-mm-per-prompt", '{"image": 0, "video": 0}']),
+        ("qwen3moe-base-bf16", UNPADDED, []),
+    ],
+)
+def test_no_warning_where_no_image_meets_the_drafter(engine, corpus, model, speculative, args):
+    assert not warnings(corpus / model, engine("0.24.0").package, speculative, *args)

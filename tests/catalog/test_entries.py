@@ -1,0 +1,67 @@
+"""What holds for every entry, and when each is needed."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from vmend.checkpoint import open_checkpoint
+from vmend.deployment import Deployment
+from vmend.patching import catalogue, judge
+from vmend.serving.conditions import conditions, needed
+
+ROOT = Path(__file__).parents[2]
+RELEASES = ("0.24.0", "0.35.0")
+
+
+def test_an_entry_has_a_patch_a_condition_and_a_description():
+    assert {patch.name for patch in catalogue()} == set(conditions())
+    for patch in catalogue():
+        assert patch.reason and patch.drop_when
+        description = patch.path.with_name("README.md").read_text()
+        for heading in ("## Symptom", "## Cause", "## Fix", "## Needed when"):
+            assert heading in description, patch.name
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_no_entry_has_drifted(engine, release):
+    states = {status.state for status in judge(catalogue(), engine(release).package)}
+    assert states <= {"applies", "upstream", "not-applicable"}
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_documented_table_is_the_scripts(engine, release):
+    script = [sys.executable, ROOT / "scripts" / "catalogue_table.py"]
+    output = subprocess.check_output([*script, engine(release).package.parent], text=True)
+    heading, _, row = output.splitlines()
+    documented = (ROOT / "docs" / "catalogue.md").read_text().splitlines()
+    assert heading in documented
+    states = row.removeprefix(f"| {release} ")
+    assert [line for line in documented if release in line and line.endswith(states)]
+
+
+def test_conditions_on_the_corpus_hold_only_where_the_fault_is(corpus, monkeypatch):
+    monkeypatch.chdir(corpus)
+    found = {}
+    for case in json.loads((corpus / "cases.json").read_text()):
+        deployment = Deployment(case["model"], tuple(case["args"]))
+        for name in needed(open_checkpoint(case["model"]), deployment.flags):
+            found.setdefault(name, set()).add(case["name"])
+    assert found["draft-head-precision"] == {
+        "head-under-wrong-key",
+        "bf16-head-on-fp8",
+        "bf16-head-on-ct-nvfp4",
+        "moe-bf16-head-on-nvfp4",
+        "glob-in-compressed-tensors",
+    }
+    schemes = ("ct-mxfp4", "fp8", "mxfp4", "nvfp4", "w4a16")
+    assert found["dflash-quantized-kv"] == {f"dflash-{scheme}" for scheme in schemes}
+    assert found["placeholder-quant-method"] == {
+        "qwen3emb-modelopt0.45-fp8",
+        "qwen3emb-modelopt0.49-fp8",
+        "qwen3emb-modelopt0.49-nvfp4",
+        "pooling-without-lm-head-fp8",
+    }
+    assert "drafter-mm-mask" not in found

@@ -1,0 +1,91 @@
+"""The choice of patches, given what each rehearsal would report."""
+
+import json
+
+import pytest
+
+from vmend.checkpoint import open_checkpoint
+from vmend.deployment import Flags
+from vmend.findings import STAGES, Finding, Report
+from vmend.serving.plan import choose_patches
+
+HEAD, DFLASH, MASK = "draft-head-precision", "dflash-quantized-kv", "drafter-mm-mask"
+MTP = {"method": "mtp", "num_speculative_tokens": 1}
+PASSED = dict.fromkeys(STAGES, "passed")
+UNREHEARSED = {**dict.fromkeys(STAGES, "skipped"), "files": "passed", "config": "unknown"}
+
+MISMATCH = Finding("precision-mismatch", "error", "BF16 head", role="drafter")
+RAW_WEIGHT = Finding("drafter-raw-weight", "error", "sliced", role="drafter")
+BAD_SCALE = Finding("bad-scale", "error", "a NaN")
+
+
+@pytest.fixture
+def plan(corpus, engine):
+    """`outcome` maps the patches that are on to the errors; `plan.checks` records each call."""
+
+    def choose(outcome, model="qwen35-base-bf16", speculative=MTP, stages=PASSED, given=()):
+        def check(patches):
+            choose.checks.append(patches)
+            return Report(model, stages, tuple(outcome(patches)))
+
+        flags = Flags(["--speculative-config", json.dumps(speculative)], model=model)
+        checkpoint = open_checkpoint(str(corpus / model))
+        return choose_patches(check, checkpoint, flags, engine("0.24.0").package, given)
+
+    choose.checks = []
+    return choose
+
+
+def chosen(plan):
+    return [(choice.name, choice.basis) for choice in plan.choices]
+
+
+def test_a_healthy_model_gets_one_rehearsal_and_no_patch(plan):
+    assert chosen(plan(lambda on: [])) == []
+    assert plan.checks == [()]
+
+
+def test_a_patch_is_kept_for_what_it_cured(plan):
+    made = plan(lambda on: [] if HEAD in on else [MISMATCH])
+    assert [(c.name, c.why) for c in made.choices] == [
+        (HEAD, "cures precision-mismatch: BF16 head")
+    ]
+    assert made.report.verdict == "ok"
+    assert plan.checks == [(), (HEAD,)]
+
+
+def test_a_patch_that_changes_nothing_is_left_out(plan):
+    made = plan(lambda on: [MISMATCH] if DFLASH in on else [MISMATCH, RAW_WEIGHT])
+    assert chosen(made) == [(DFLASH, "rehearsal")]
+    assert made.report.errors == (MISMATCH,)
+
+
+def test_a_fault_that_another_hid_gets_its_patch_too(plan):
+    made = plan(lambda on: [MISMATCH] if HEAD not in on else [] if DFLASH in on else [RAW_WEIGHT])
+    assert chosen(made) == [(HEAD, "rehearsal"), (DFLASH, "rehearsal")]
+    assert not made.report.errors
+
+
+def test_a_run_time_fault_is_patched_without_a_rehearsal(plan):
+    made = plan(lambda on: [], speculative={**MTP, "disable_padded_drafter_batch": True})
+    assert chosen(made) == [(MASK, "runtime-fault")]
+
+
+def test_the_users_patch_is_not_added_twice(plan):
+    unpadded = {**MTP, "disable_padded_drafter_batch": True}
+    made = plan(lambda on: [MISMATCH], speculative=unpadded, given=[HEAD, MASK])
+    assert chosen(made) == [(HEAD, "user"), (MASK, "user")]
+    assert made.report.errors == (MISMATCH,)
+
+
+def test_on_unknown_every_entry_whose_condition_holds_is_applied(plan):
+    assert chosen(plan(lambda on: [], "bf16-head-on-fp8", stages=UNREHEARSED)) == [
+        (HEAD, "condition")
+    ]
+    assert chosen(plan(lambda on: [], "qwen35-modelopt0.49-fp8", stages=UNREHEARSED)) == []
+
+
+def test_on_unknown_a_patch_answers_only_for_its_own_kind_of_error(plan):
+    made = plan(lambda on: [MISMATCH, BAD_SCALE], "bf16-head-on-fp8", stages=UNREHEARSED)
+    assert chosen(made) == [(HEAD, "condition")]
+    assert made.report.errors == (BAD_SCALE,)

@@ -1,0 +1,247 @@
+"""`vmend probe` against a loopback server that answers in the shapes of vLLM's."""
+
+import json
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from vmend.cli import main
+
+NAN = "Out of range float values are not JSON compliant: nan"
+
+
+def error(status, message):
+    return status, {"error": {"message": message, "type": "Error", "param": None, "code": status}}
+
+
+class Replay(ThreadingHTTPServer):
+    """Each completion adds 30 drafts to two engines, of which `accepted` hold at each position."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.accepted, self.drafts, self.earlier, self.key = [21, 9], 30, 0, None
+        self.requests, self.released = [], threading.Event()
+        logprobs = {"token_logprobs": [-0.5, -1.25], "tokens": ["a", "b"]}
+        self.routes = {
+            "/health": (200, ""),
+            "/v1/models": (200, {"object": "list", "data": [{"id": "m", "object": "model"}]}),
+            "/v1/completions": (200, {"choices": [{"text": "ab", "logprobs": logprobs}]}),
+            "/metrics": lambda: (200, self.metrics()),
+        }
+
+    def metrics(self):
+        served = sum(path == "/v1/completions" for path, _ in self.requests)
+        counts = {"drafts": self.drafts, "draft_tokens": self.drafts * len(self.accepted)}
+        counts["accepted_tokens"] = sum(self.accepted)
+        samples = [(name, "", count) for name, count in counts.items()]
+        for at, count in enumerate(self.accepted):
+            samples.append(("accepted_tokens_per_pos", f',position="{at}"', count))
+        lines = ['vllm:num_requests_running{engine="0",model_name="m"} 0.0']
+        for name, position, count in samples if self.accepted else ():
+            family = f"vllm:spec_decode_num_{name}"
+            lines.append(f"# TYPE {family}_total counter")
+            for engine in "01":
+                labels = f'{{engine="{engine}",model_name="a }} b"{position}}}'
+                lines.append(f"{family}_total{labels} {self.earlier + served * count:.1f}")
+                lines.append(f"{family}_created{labels} 1.766e+09")
+        return "\n".join(lines)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server, sent = self.server, self.rfile.read(int(self.headers["Content-Length"] or 0))
+        server.requests.append((self.path, json.loads(sent or "null")))
+        route = server.routes.get(self.path, (404, {"detail": "Not Found"}))
+        if server.key and "/v1" in self.path and self.headers["Authorization"] != server.key:
+            route = 401, {"error": "Unauthorized"}
+        if not (answer := route() if callable(route) else route):
+            return
+        body = (answer[1] if isinstance(answer[1], str) else json.dumps(answer[1])).encode()
+        self.send_response(answer[0])
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Location", "/elsewhere")
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_POST = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.delenv("VLLM_API_KEY", raising=False)
+    with Replay() as replay:
+        threading.Thread(target=replay.serve_forever, args=(0.01,), daemon=True).start()
+        yield replay
+        replay.released.set()
+        replay.shutdown()
+
+
+@pytest.fixture
+def probe(server, capsys):
+    """The exit status, with the JSON document or else the error."""
+
+    def run(*options, url=None):
+        status = main(["probe", url or server.url, "--json", *options])
+        out, err = capsys.readouterr()
+        return status, json.loads(out) if out else err
+
+    return run
+
+
+def test_acceptance_is_reported_by_position(probe):
+    status, document = probe()
+    assert (status, document["schema"], document["verdict"]) == (0, 1, "ok")
+    assert (document["healthy"], document["finite"], document["task"]) == (True, True, "generate")
+    acceptance = document["acceptance"]
+    assert (acceptance["drafts"], acceptance["by_position"]) == (240, [0.7, 0.3])
+    assert acceptance["rate"] == 0.5
+
+
+def test_a_bad_head_fails_whatever_the_server_accepted_before(server, probe):
+    server.accepted, server.earlier = [1, 0], 10_000
+    status, document = probe()
+    assert (status, document["acceptance"]["drafts"]) == (1, 240)
+    assert "almost never accepted" in document["problems"][0]
+
+
+def test_long_drafts_are_judged_by_their_first_token(server, probe):
+    server.accepted = [9, 1] + [0] * 13
+    status, document = probe()
+    assert status == 0 and document["acceptance"]["rate"] < 0.05
+
+
+def test_a_few_drafts_prove_nothing(server, probe):
+    server.accepted, server.drafts = [0], 1
+    status, document = probe()
+    assert (status, document["notes"]) == (0, ["acceptance not judged: only 8 drafts were made"])
+
+
+def test_idle_counters_are_read_from_the_servers_start(server, probe):
+    server.accepted, server.drafts, server.earlier = [0], 0, 50
+    status, document = probe()
+    assert (status, document["acceptance"]["drafts"]) == (0, 100)
+
+
+def test_a_server_need_not_speculate(server, probe):
+    server.accepted = []
+    status, document = probe()
+    assert (status, document["acceptance"], document["notes"]) == (0, None, [])
+
+
+def test_missing_metrics_are_said_to_be_unchecked(server, probe):
+    del server.routes["/metrics"]
+    status, document = probe()
+    assert status == 0 and "not checked" in document["notes"][0]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        error(400, NAN),
+        (200, '{"choices": [{"logprobs": {"token_logprobs": [NaN]}}]}'),
+        (200, {"choices": [{"logprobs": {"token_logprobs": [None]}}]}),
+    ],
+)
+def test_output_that_is_not_finite_fails(server, probe, answer):
+    server.routes["/v1/completions"] = answer
+    status, document = probe()
+    assert (status, document["finite"]) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("embedding", "expected"), [([0.6, -0.8], 0), ([0.0, 0.0], 1), ([None, 0.1], 1)]
+)
+def test_an_embedding_server(server, probe, embedding, expected):
+    del server.routes["/v1/completions"]
+    server.routes["/v1/embeddings"] = 200, {"data": [{"embedding": embedding}]}
+    status, document = probe()
+    assert (status, document["task"], document["acceptance"]) == (expected, "embed", None)
+
+
+def test_a_classifier(server, probe):
+    server.routes["/v1/completions"] = error(400, "The model does not support Completions API")
+    server.routes["/classify"] = 200, {"data": [{"probs": [0.2, 0.8]}]}
+    status, document = probe()
+    assert (status, document["task"], document["finite"]) == (0, "classify", True)
+
+
+@pytest.mark.parametrize(
+    ("path", "answer", "said"),
+    [
+        ("/health", (503, ""), "the engine is down"),
+        ("/v1/completions", error(500, "EngineCore encountered an issue."), "EngineCore"),
+        ("/v1/completions", (200, "<html>"), "without the model's output"),
+        ("/v1/completions", None, "no answer from"),
+    ],
+)
+def test_a_failing_server_exits_1(server, probe, path, answer, said):
+    server.routes[path] = answer
+    status, document = probe()
+    assert status == 1 and said in document["problems"][0]
+
+
+def test_a_server_that_hangs_is_given_up_on(server, probe):
+    server.routes["/v1/completions"] = lambda: server.released.wait() and None
+    status, document = probe("--timeout", "1")
+    assert status == 1 and "did not answer within 1 s" in document["problems"][0]
+
+
+def test_the_api_key(server, probe, monkeypatch):
+    server.key = "Bearer secret"
+    status, said = probe()
+    assert status == 2 and "VLLM_API_KEY" in said
+    assert probe("--api-key", "secret")[0] == 0
+    monkeypatch.setenv("VLLM_API_KEY", "secret")
+    assert probe()[0] == 0
+
+
+def test_a_redirect_is_not_followed(server, probe):
+    server.routes["/health"] = 302, ""
+    status, said = probe()
+    assert status == 2 and "is not a vLLM server" in said
+    assert [path for path, _ in server.requests] == ["/health"]
+
+
+def test_the_url_may_lack_its_scheme_or_end_in_v1(server, probe):
+    assert probe(url=f"127.0.0.1:{server.server_port}/v1/")[1]["url"] == server.url
+
+
+def test_the_model_can_be_chosen_among_those_served(server, probe):
+    server.routes["/v1/models"] = 200, {"data": [{"id": "base"}, {"id": "adapter"}]}
+    assert probe("--model", "adapter")[0] == 0
+    assert {sent["model"] for _, sent in server.requests if sent} == {"adapter"}
+    status, said = probe("--model", "other")
+    assert status == 2 and "base, adapter" in said
+
+
+def test_nothing_listening_is_one_line(probe):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        status, said = probe(url=f"http://127.0.0.1:{reserved.getsockname()[1]}")
+    assert status == 2 and said.count("\n") == 1 and "refused" in said
+
+
+@pytest.mark.parametrize("url", ["ftp://{}", "http://user:word@{}", "http://{}x", "http://"])
+def test_a_bad_url_is_refused_before_any_request(server, probe, url):
+    assert probe(url=url.format(f"127.0.0.1:{server.server_port}"))[0] == 2
+    assert not server.requests
+
+
+def test_the_terminal_report_keeps_the_servers_text_as_text(server, capsys):
+    server.routes["/v1/models"] = 200, {"data": [{"id": "m\x1b[2J"}]}
+    assert main(["probe", server.url]) == 0
+    assert capsys.readouterr().out.splitlines()[1:] == [
+        "model   m\\x1b[2J (generate)",
+        "output  finite",
+        "drafts  240 of 480 tokens accepted (50%)",
+        "  at 1  70%",
+        "  at 2  30%",
+        "",
+        "ok",
+    ]

@@ -1,0 +1,85 @@
+"""`vmend serve`: the plan on real vLLM, and the hand-over to the server."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from vmend.cli import main, serve
+from vmend.engine import Engine
+from vmend.findings import STAGES, Finding, Report
+from vmend.serving.launch import serve_command
+from vmend.serving.plan import Plan
+
+FLAGS = ["--runner=pooling", "--served_model_name", "it's $(ours)", "--hf-overrides", '{ "a": 1 }']
+
+
+def test_the_plan_for_an_encoder_names_its_one_patch(engine, corpus, capsys):
+    model, python = str(corpus / "qwen3emb-modelopt0.49-fp8"), str(engine("0.24.0").python)
+    status = main(["serve", model, "--dry-run", *FLAGS, "--vllm", python, "--gpu=h100", "--json"])
+    plan = json.loads(capsys.readouterr().out)
+    assert (status, plan["schema"], plan["refused"]) == (0, 1, False)
+    [patch] = plan["patches"]
+    assert (patch["name"], patch["basis"]) == ("placeholder-quant-method", "rehearsal")
+    assert "pooling-placeholder" in patch["why"]
+    assert plan["report"]["verdict"] == "ok"
+    assert plan["command"][0] == python and plan["command"][2:] == ["serve", model, *FLAGS]
+
+
+@pytest.fixture
+def launched(monkeypatch, tmp_path):
+    """The commands that were started, for a model with an error that no patch cures."""
+    error = Finding("bad-scale", "error", "a scale is NaN")
+    plan, commands = Plan((), Report("m", dict.fromkeys(STAGES, "passed"), (error,))), []
+    monkeypatch.setattr(serve, "find_engine", lambda _: Engine(tmp_path / "python", tmp_path, "1"))
+    monkeypatch.setattr(serve, "plan_serving", lambda *_, **__: plan)
+    monkeypatch.setattr(serve, "become", lambda command, *_: commands.append(command))
+    return commands
+
+
+@pytest.mark.parametrize("options", [[], ["--dry-run"]])
+def test_errors_that_remain_are_refused(launched, capsys, options):
+    assert main(["serve", "m", *options]) == 1
+    said = "".join(capsys.readouterr())
+    assert "a scale is NaN" in said and "--force" in said and not launched
+
+
+def test_force_serves_all_the_same_and_leaves_stdout_to_vllm(launched, capsys):
+    main(["serve", "--force", "--model", "m", "--", "--json"])
+    assert launched[0][-4:] == ["serve", "--model", "m", "--json"]
+    out, err = capsys.readouterr()
+    assert not out and "forced past 1 error" in err
+
+
+def test_a_wrapper_script_is_not_taken_for_vllms_own(tmp_path):
+    (tmp_path / "vllm").write_text('#!/bin/sh\nexec other "$@"\n')
+    command = serve_command(Engine(tmp_path / "python", tmp_path, "1"), ["m"])
+    assert command[1:] == ["-m", "vllm.entrypoints.cli.main", "serve", "m"]
+
+
+def test_the_server_takes_over_the_process_with_its_patches(engine, tmp_path):
+    become = """
+import sys
+from vmend.engine import find_engine
+from vmend.serving.launch import become
+engine = find_engine(sys.argv[1])
+become([str(engine.python), "-c", sys.argv[2]], engine, ["draft-head-precision"])
+"""
+    server = """
+import os, signal, sys
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(42))
+print(os.getpid(), "sitecustomize" in sys.modules, os.environ["VLLM_CACHE_ROOT"], flush=True)
+sys.stdin.read()
+"""
+    command = [sys.executable, "-c", become, engine("0.24.0").python, server]
+    environment = {**os.environ, "VLLM_CACHE_ROOT": str(tmp_path)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment, text=True, **pipes) as process:
+        pid, overlaid, cache = process.stdout.readline().split()
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(30) == 42
+    assert (int(pid), overlaid) == (process.pid, "True")
+    assert cache != str(tmp_path)
