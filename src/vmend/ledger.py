@@ -86,6 +86,7 @@ class Module:
     kernel: str = ""
     experts: int = 0
     padded: bool = False
+    online: bool = False  # vLLM quantizes it while loading
 
 
 @dataclass

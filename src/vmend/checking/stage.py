@@ -57,7 +57,7 @@ class Stage:
         engine = rehearsers.engine
         self.rehearsers, self.files, self._request = rehearsers, files, request
         self._case = Case(
-            files.target, files.drafter, rehearsers.card, engine.version, str(engine.python)
+            files.target, files.drafter, rehearsers.card, engine.version, _installer(engine)
         )
 
     def rehearse(self, doing: str, *, patches: Sequence[str] = (), **changes: Any) -> Diagnosis:
@@ -86,3 +86,9 @@ def staged(rehearsers: Rehearsers, files: Files) -> Iterator[Stage]:
         if files.drafter and files.drafter.name not in folders:
             folders[files.drafter.name] = local(files.drafter, "drafter")
         yield Stage(rehearsers, files, Request(model, [*deployment.args], str(base), folders))
+
+
+def _installer(engine: Engine) -> tuple[str, ...]:
+    if (engine.package.parent / "pip").is_dir():
+        return str(engine.python), "-m", "pip", "install"
+    return "uv", "pip", "install", "--python", str(engine.python)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -51,7 +52,10 @@ def _split_finding(
     caused: list[Finding], size: int, quantized: bool, remedies: list[Remedy]
 ) -> Finding:
     first = caused[0]
-    cuts_block = quantized and first.code != "config-rejected"
+    in_quantizer = re.search(
+        "quantization/|kernels/|fused_moe/", " ".join(first._facts.get("frames", ()))
+    )
+    cuts_block = quantized and (first.code == "shape-mismatch" or in_quantizer)
     problem = "cuts a quantization block" if cuts_block else "does not fit this model's sizes"
     return replace(
         first,

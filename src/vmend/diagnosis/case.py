@@ -14,7 +14,7 @@ class Case:
     drafter: Checkpoint | None  # None when there is none, or it lies in the target's files
     card: Card
     version: str
-    python: str  # vLLM's interpreter, for commands that install a package
+    installer: tuple[str, ...]  # the command that adds a package to vLLM's environment
     architectures: dict[str, str] = field(default_factory=dict)  # by role
 
     def checkpoint(self, role: str) -> Checkpoint:

@@ -50,7 +50,7 @@ def _finding(alike: list[Failure], case: Case) -> Finding:
         role=cast(Role, failure.role),
         tensors=tuple(dict.fromkeys(each.tensor for each in alike if each.tensor)),
         notes=tuple(notes),
-        _facts={**fields.pop("_facts", {}), "stage": failure.stage},
+        _facts={**fields.pop("_facts", {}), "stage": failure.stage, "frames": failure.frames},
         **fields,
     )
 
@@ -81,7 +81,7 @@ def _missing_package(failure: Failure, case: Case) -> dict[str, Any] | None:
     ):
         return None
     # An import's name need not be its package's, so only vLLM's own advice becomes a command.
-    command = (case.python, "-m", "pip", "install", hint[1]) if hint else ()
+    command = (*case.installer, hint[1]) if hint else ()
     package = hint[1] if hint else module
     return {
         "code": "package-missing",
@@ -101,7 +101,7 @@ def _incompatible_package(failure: Failure, case: Case) -> dict[str, Any] | None
     about_transformers = in_processor or "transformers" in failure.package + failure.text
     release = parse_release(case.version)
     if about_transformers and release and (bounds := requirements(release)[1:]):
-        command = (case.python, "-m", "pip", "install", *bounds)
+        command = (*case.installer, *bounds)
         remedies = (
             Remedy("package", "install a transformers that this release works with", command),
         )

@@ -10,7 +10,7 @@ from typing import Any, cast
 from vmend.checkpoint.index import natural_order
 from vmend.checkpoint.modules import layer_of
 from vmend.diagnosis.case import Case
-from vmend.diagnosis.names import module_of
+from vmend.diagnosis.names import leaf_of, module_of
 from vmend.diagnosis.symptoms import Symptom
 from vmend.diagnosis.wording import count, first_sentence, shaped, where
 from vmend.findings import Finding, Role
@@ -24,7 +24,7 @@ _WEIGHT_ONLY = re.compile(r"marlin|humming", re.IGNORECASE)
 def findings_from(symptoms: Iterable[Symptom], case: Case) -> list[Finding]:
     causes: dict[tuple[str, str], dict[str, Symptom]] = defaultdict(dict)
     for symptom in symptoms:
-        known = causes[_cause(symptom), symptom.role]
+        known = causes[_cause(symptom, case), symptom.role]
         if symptom.tensor not in known or symptom.failure:
             known[symptom.tensor] = symptom
     return [
@@ -33,9 +33,11 @@ def findings_from(symptoms: Iterable[Symptom], case: Case) -> list[Finding]:
     ]
 
 
-def _cause(symptom: Symptom) -> str:
-    if symptom.kind != "missing" or not _SCALE.search(symptom.tensor.rpartition(".")[2]):
+def _cause(symptom: Symptom, case: Case) -> str:
+    if symptom.kind != "missing" or not _SCALE.search(leaf_of(symptom.tensor)):
         return symptom.kind
+    if module_of(symptom.tensor) not in case.checkpoint(symptom.role).stored:
+        return symptom.kind  # the scale went missing with its weight
     ignored = _ACTIVATION_SCALE.search(symptom.tensor) and _WEIGHT_ONLY.search(symptom.kernel)
     return "unneeded-scale" if ignored and not symptom.failure else "missing-scale"
 

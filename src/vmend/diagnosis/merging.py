@@ -92,5 +92,7 @@ def _raises(finding: Finding, failure: Failure) -> bool:
         return False
     if finding.code == "config-rejected":
         return failure.stage in ("config", "build") and failure.kind != "FlagsRejectedError"
+    if finding.code == "head-missing":
+        return failure.stage == "config" and "speculative" in failure.site
     in_the_reader = "model_loader/" in failure.site and failure.stage == "load"
     return finding.code in (*_HIDES_TENSORS, *_OMITS_TENSORS) and in_the_reader

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
+from vmend.checkpoint import Checkpoint
 from vmend.checkpoint.modules import FUSIONS
 from vmend.ledger import Model, Parameter, split_at_layer
 
 _EXPERT = re.compile(r"(.*\bexperts\.)\d+(\..*)")
 _EXPERT_PARAMETER = re.compile(r"(.*\bexperts)(?:\.routed_experts)?\.(w13|w2)_(\w+)")
 _PROJECTIONS = {
-    "w13": (("gate_proj", "up_proj"), ("w1", "w3"), ("up_proj",)),
+    "w13": (("gate_proj", "up_proj"), ("w1", "w3")),
     "w2": (("down_proj",), ("w2",)),
 }
 _STACKED = {"w13": "gate_up_proj", "w2": "down_proj"}
@@ -26,17 +27,25 @@ def leaf_of(name: str) -> str:
     return name.rpartition(".")[2]
 
 
+def _prefix(parts: list[str]) -> str:
+    return "".join(f"{part}." for part in parts)
+
+
 class Names:
-    def __init__(self, model: Model, modules: Container[str]) -> None:
+    def __init__(self, model: Model, checkpoint: Checkpoint) -> None:
         self._model = model
-        self._modules = modules
+        self._modules = checkpoint.modules
         self._twins_of: dict[str, list[str]] = defaultdict(list)
         for number, first in model.twins.items():
             self._twins_of[first].append(number)
         self._in_other_layers: dict[tuple[str, str], Parameter] = {}
-        self._renames: dict[str, str] = {}
+        self._renames: dict[str, Counter[str]] = defaultdict(Counter)
+        # A head borrows the target's embedding, whose name says nothing about the head's own.
+        head = checkpoint.head if model.role == "drafter" else None
+        if head and not head.layout.inline:
+            self._renames["model."][head.prefix] = 0
         for parameter in model.parameters:
-            if parameter.writers:
+            if parameter.writers and (head is None or head.owns(parameter.writers[0])):
                 self._learn(parameter)
 
     def unfold(self, name: str) -> list[str]:
@@ -57,14 +66,6 @@ class Names:
         """Whether its counterpart in another layer got more."""
         return bool(self._by_analogy(parameter))
 
-    def in_checkpoint(self, name: str) -> str:
-        parts = name.split(".")
-        for length in range(len(parts), -1, -1):
-            prefix = "".join(f"{part}." for part in parts[:length])
-            if prefix in self._renames:
-                return self._renames[prefix] + ".".join(parts[length:])
-        return name
-
     def _learn(self, parameter: Parameter) -> None:
         if parts := split_at_layer(parameter.name):
             best = self._in_other_layers.setdefault((parts[0], parts[2]), parameter)
@@ -73,7 +74,7 @@ class Names:
         # The two names end alike, up to a fused module. Each shorter ending gives a renaming.
         ours, theirs = parameter.name.split("."), parameter.writers[0].split(".")
         while ours and theirs and ours.pop() == theirs.pop():
-            self._renames.setdefault(*("".join(f"{p}." for p in side) for side in (ours, theirs)))
+            self._renames[_prefix(ours)][_prefix(theirs)] += 1
 
     def _by_analogy(self, parameter: Parameter) -> list[str]:
         before, number, after = split_at_layer(parameter.name) or ("", "", "")
@@ -83,23 +84,30 @@ class Names:
         return [at[0] + number + at[2] for at in map(split_at_layer, other.writers) if at]
 
     def _by_renaming(self, parameter: Parameter) -> list[str]:
-        name = self.in_checkpoint(parameter.name)
+        """The first guess that names a module of the checkpoint, else the likeliest."""
+        guesses = [each for name in self._renamed(parameter.name) for each in self._unfused(name)]
+        stored = (each for each in guesses if any(module_of(n) in self._modules for n in each))
+        return self._for_every_expert(next(stored, guesses[0]), parameter)
+
+    def _renamed(self, name: str) -> Iterator[str]:
+        parts = name.split(".")
+        for length in range(len(parts) - 1, -1, -1):
+            for prefix, _ in self._renames.get(_prefix(parts[:length]), Counter()).most_common():
+                yield prefix + ".".join(parts[length:])
+        yield name
+
+    def _unfused(self, name: str) -> Iterator[list[str]]:
+        """The ways in which checkpoints store what vLLM keeps in one parameter."""
         if experts := _EXPERT_PARAMETER.fullmatch(name):
             block, matrix, leaf = experts.groups()
             for projections in _PROJECTIONS[matrix]:
-                if f"{block}.0.{projections[0]}" in self._modules:
-                    first = [f"{block}.0.{projection}.{leaf}" for projection in projections]
-                    return self._for_every_expert(first, parameter)
-            return [f"{block}.{_STACKED[matrix]}_{leaf}".replace("_weight", "", 1)]
-        if module_of(name) in self._modules:
-            return [name]
+                yield [f"{block}.0.{projection}.{leaf}" for projection in projections]
+            yield [f"{block}.{_STACKED[matrix]}_{leaf}".replace("_weight", "", 1)]
+            return
         parent, dot, fused = module_of(name).rpartition(".")
-        spellings = [
-            [f"{parent}{dot}{shard}.{leaf_of(name)}" for shard in shards]
-            for shards in self._shards(fused)
-        ]
-        stored = (each for each in spellings if any(module_of(n) in self._modules for n in each))
-        return next(stored, spellings[0] if spellings else [name])
+        for shards in self._shards(fused) if module_of(name) not in self._modules else ():
+            yield [f"{parent}{dot}{shard}.{leaf_of(name)}" for shard in shards]
+        yield [name]
 
     def _shards(self, fused: str) -> list[tuple[str, ...]]:
         declared = [tuple(self._model.fused[fused])] if fused in self._model.fused else []

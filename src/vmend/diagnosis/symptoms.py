@@ -52,7 +52,7 @@ class Examination:
 
     def __init__(self, model: Model, failures: list[Failure], checkpoint: Checkpoint) -> None:
         self.model = model
-        self.names = Names(model, checkpoint.modules)
+        self.names = Names(model, checkpoint)
         self.explained: list[Failure] = []  # the failures that a symptom accounts for
         self._checkpoint = checkpoint
         self._failures = [failure for failure in failures if not failure.ours]
@@ -66,8 +66,15 @@ class Examination:
             by_module[module_of(parameter.name)].append(parameter)
         found = []
         for name, parameters in by_module.items():
-            symptoms = list(self._precision(name, parameters, read_partly))
-            symptoms = symptoms or [s for each in parameters for s in self._parameter(each)]
+            if self.model.modules.get(name, _PLAIN).online:
+                # Its scales are vLLM's own work, and its matrix changes on the way in.
+                matrices = (
+                    s for each in parameters if _is_matrix(each) for s in self._parameter(each)
+                )
+                symptoms = [symptom for symptom in matrices if symptom.kind == "missing"]
+            else:
+                symptoms = list(self._precision(name, parameters, read_partly))
+                symptoms = symptoms or [s for each in parameters for s in self._parameter(each)]
             found += self._with_later_failure(name, parameters, symptoms)
         found += self._leftovers({symptom.tensor for symptom in found}, read_partly)
         self.explained += [each for each in self._raised.values() if self._is_settled(each.tensor)]

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from vmend.ledger import Failure
 
+_MODEL_FILE = re.compile(r"models/(?!utils|interfaces|adapters)")
+
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -21,8 +23,11 @@ def gib(size: int) -> str:
 
 
 def where(failure: Failure) -> str:
-    """The file and line that vLLM's traceback would end with."""
-    return failure.site.rpartition("/")[2] or failure.package or "start-up"
+    """The line that vLLM's traceback would end with, and the model's own line that led there."""
+    lines = [frame.rpartition(":")[0] for frame in failure.frames]
+    of_model = [line for line in lines if _MODEL_FILE.search(line)][-1:]
+    places = dict.fromkeys(line.rpartition("/")[2] for line in (*lines[-1:], *of_model))
+    return " from ".join(places) or failure.package or "start-up"
 
 
 def first_sentence(failure: Failure) -> str:

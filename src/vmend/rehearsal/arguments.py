@@ -41,7 +41,9 @@ def engine_config(request: Request, ledger: Ledger) -> Any:
     _use_stand_ins(args, request.folders)
     _read_plainly(args, ledger)
     args.enforce_eager = True
+    # These talk to the driver themselves, and have no bearing on the weights.
     args.disable_custom_all_reduce = True
+    args.enable_sleep_mode = args.enable_cumem_allocator = False
     engine_args = locate("AsyncEngineArgs", "vllm.engine.arg_utils").from_cli_args(args)
     usage = locate("UsageContext", "vllm.usage.usage_lib")
     return engine_args.create_engine_config(usage_context=usage.OPENAI_API_SERVER)

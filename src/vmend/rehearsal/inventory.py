@@ -79,6 +79,7 @@ def _module(module: torch.nn.Module, method: Any) -> Module:
         kernel=" ".join(map(str, choices)),
         experts=getattr(moe, "num_logical_experts", 0) or getattr(moe, "num_experts", 0),
         padded=_is_padded(moe),
+        online=bool(getattr(method, "uses_meta_device", False)),
     )
 
 

@@ -67,7 +67,8 @@ class Watcher:
         loaded = feeder.feed(load_weights, pending)
         self._ledger.failures += feeder.failures
         model.loaded_to_end = feeder.reached_the_end
-        self._claimed = loaded if isinstance(loaded, set) else ()
+        # A copy, since vLLM goes on to add the parameters that it exempts from its own check.
+        self._claimed = set(loaded) if isinstance(loaded, set) else ()
         return loaded
 
     def _account(self) -> None:

@@ -163,11 +163,7 @@ class Checker:
         )
 
     def _with_repair(self, finding: Finding, files: Files) -> Finding:
-        checkpoint, deployment = files.checkpoint_of(finding), files.deployment
-        if checkpoint is files.drafter:
-            # A drafter cannot be rehearsed without its target, so its repair goes by its files.
-            deployment = Deployment(checkpoint.name, base=deployment.base)
-        repair = offer(finding, checkpoint, deployment, self._options)
+        repair = offer(finding, files.checkpoint_of(finding), files.deployment, self._options)
         return replace(finding, remedies=(repair, *finding.remedies)) if repair else finding
 
 

@@ -24,7 +24,11 @@ class Flow:
         if source.stored:
             self.used.add(source.origins[0])
             self.reads.setdefault(source.origins[0], {})[_region(tensor)] = tensor.nbytes
-        return source.origins
+        if source.origins or not source.writers:
+            return source.origins
+        # A staging buffer passes on the names of what was put into it, once it is full.
+        is_full = sum(source.regions.values()) >= tensor.untyped_storage().nbytes()
+        return tuple(source.writers) if is_full else ()
 
     def derive(self, inputs: Iterable[torch.Tensor], outputs: Iterable[torch.Tensor]) -> None:
         origins = tuple(dict.fromkeys(name for each in inputs for name in self.read(each)))
@@ -39,8 +43,7 @@ def record_write(target: torch.Tensor, source: torch.Tensor | None) -> None:
     written.regions[_region(target)] = target.nbytes
     if Flow.current is None or source is None:
         return
-    # A staging buffer passes on the names of what was put into it.
-    for name in Flow.current.read(source) or tuple(peek(source).writers):
+    for name in Flow.current.read(source):
         written.writers[name] = None
         if source.dtype != target.dtype and peek(source).stored:
             written.casts[name] = target.shape
