@@ -1,4 +1,5 @@
 import json
+import random
 import textwrap
 
 import pytest
@@ -160,14 +161,15 @@ def test_secrets_stay_out_of_the_flags_that_reports_repeat(service):
     assert (deployment.args, deployment.env) == (("-tp", "2"), {"HF_TOKEN": "three"})
 
 
-def test_what_cannot_be_resolved_is_said(service):
+def test_what_cannot_be_resolved_is_said(service, tmp_path):
+    (tmp_path / "compose.override.yaml").touch()
     entry = service(
         command="org/m --chat-template /t.jinja --seed 1${UNSET_KEY}",
         env_file="absent.env",
         volumes=["./fix.py:/usr/lib/python3/dist-packages/vllm/fix.py"],
     )
     assert entry.deployment.args == ("--seed", "1")
-    for cause in ("UNSET_KEY", "absent.env", "/t.jinja", "vllm/fix.py"):
+    for cause in ("UNSET_KEY", "absent.env", "/t.jinja", "vllm/fix.py", "override"):
         assert sum(cause in note for note in entry.unresolved) == 1
 
 
@@ -201,3 +203,52 @@ def test_a_service_that_cannot_be_checked_keeps_its_entry(service, fields, cause
 def test_bad_compose_file(compose, text, cause):
     with pytest.raises(InputError, match=cause):
         compose(text)
+
+
+def test_a_service_of_random_parts_is_never_an_exception(compose):
+    pieces = [
+        *[
+            "sh -c",
+            "vllm serve",
+            "/models/m",
+            "--config",
+            "--model",
+            "-sc.model",
+            "-sc",
+            "cd",
+            "A=",
+            "x.sh",
+            "--hf-token",
+        ],
+        *("$", "$$", "${", "}", "$$(", "`", "'", '"', "\\", ">", "&", "\n", "\0", '{"model":', ":"),
+    ]
+    fields = [
+        "command",
+        "entrypoint",
+        "environment",
+        "env_file",
+        "volumes",
+        "working_dir",
+        "extends",
+    ]
+    chance = random.Random(0)
+
+    def value(depth=0):
+        kind = chance.randrange(2 if depth > 1 else 6)
+        if kind == 2:
+            return [value(depth + 1) for _ in range(chance.randrange(4))]
+        if kind == 3:
+            return {chance.choice(["file", "path", "target", "service"]): value(depth + 1)}
+        return chance.choice([" ", ""]).join(chance.choices(pieces, k=chance.randrange(8)))
+
+    services = {
+        f"s{number}": {
+            "image": "vllm/vllm-openai",
+            **({"entrypoint": ["sh", "-c", value(2)]} if number % 2 else {}),
+            **{field: value() for field in chance.sample(fields, 2)},
+        }
+        for number in range(1000)
+    }
+    entries = compose(json.dumps({"services": services}))
+    assert [entry.service for entry in entries] == list(services)
+    assert all(entry.problem or entry.deployment.model for entry in entries)

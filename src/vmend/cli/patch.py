@@ -137,7 +137,9 @@ def _parser(action: str) -> argparse.ArgumentParser:
         parser.add_argument("patches", nargs="*", metavar="P", help=_P)
     if action in ("export", "capture"):
         kind = "DIR" if action == "export" else "FILE"
-        parser.add_argument("-o", "--output", type=Path, required=True, metavar=kind)
+        parser.add_argument(
+            "-o", "--output", type=Path, required=True, metavar=kind, help="where to write"
+        )
     parser.add_argument("--vllm", metavar="X", help=_X)
     options.add_json(parser)
     return parser

@@ -77,6 +77,10 @@ def _entry(
     name: str, path: Path, document: dict[str, Any], values: Mapping[str, str]
 ) -> Entry | None:
     service = _Service(Variables(values, []))
+    if os.path.exists(override := path.with_name(f"{path.stem}.override{path.suffix}")):
+        service.outer.unresolved.append(
+            f"{override.name} was not merged; check the output of `docker compose config`"
+        )
     problem = None
     try:
         service.read(name, path, document)
