@@ -3,10 +3,12 @@ import json
 import re
 import runpy
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 import pytest
 
 import vmend
+from vmend.checkpoint.header import Problem
 from vmend.cli import main
 from vmend.explain import pages
 
@@ -14,25 +16,37 @@ SOURCE = Path(vmend.__file__).parent
 SCRIPT = Path(__file__).parents[2] / "scripts/write_findings_doc.py"
 
 
-def codes_given_to_findings():
+def code_expressions(node):
+    """The ways in which the source names a finding's code."""
+    if isinstance(node, ast.Call):
+        called = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
+        if called in ("Finding", "finding"):
+            yield from node.args[:1]
+        if called in ("Finding", "replace"):
+            yield from (keyword.value for keyword in node.keywords if keyword.arg == "code")
+    elif isinstance(node, ast.Dict):
+        pairs = zip(node.keys, node.values, strict=True)
+        yield from (value for key, value in pairs if getattr(key, "value", None) == "code")
+
+
+def codes_in_the_source():
+    yield from get_args(get_type_hints(Problem)["code"])
     for path in SOURCE.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Finding":
-                for code in [*node.args[:1], *(k.value for k in node.keywords if k.arg == "code")]:
-                    branches = [code.body, code.orelse] if isinstance(code, ast.IfExp) else [code]
-                    yield from (each.value for each in branches if isinstance(each, ast.Constant))
+            for code in code_expressions(node):
+                branches = [code.body, code.orelse] if isinstance(code, ast.IfExp) else [code]
+                yield from (each.value for each in branches if isinstance(each, ast.Constant))
 
 
-def test_every_code_has_a_page():
-    assert set(codes_given_to_findings()) - set(pages()) == set()
+def test_the_pages_are_those_of_the_codes_in_the_source():
+    assert set(codes_in_the_source()) == set(pages())
 
 
-def test_every_page_has_a_title_and_a_code_that_is_raised():
-    source = "".join(path.read_text() for path in SOURCE.rglob("*.py"))
+def test_every_page_is_headed_by_its_code_and_a_title():
     for code, page in pages().items():
         heading = (SOURCE / f"explain/{code}.md").read_text().partition("\n")[0]
+        assert page.title
         assert heading == f"# {code}: {page.title}"
-        assert f'"{code}"' in source
 
 
 def test_the_doc_is_current():
