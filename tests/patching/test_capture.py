@@ -22,6 +22,9 @@ FINDERS = {
     "metadata": "import importlib.metadata as m; root = m.distribution('vllm').locate_file('vllm')",
     "argument": "import sys; root = sys.argv[1]",
     "argument or default": "import sys; root = (sys.argv[1:] or ['REAL'])[0]",
+    "its full path": "root = 'REAL'",
+    "an image's path": "root = '/usr/local/lib/python3.12/dist-packages/vllm'",
+    "an image's folder": "root = '/opt/venv/lib/python3.12/site-packages' + '/vllm'",
     "real argument": "import sys; root = sys.argv[2].removeprefix('--root=')",
 }
 PATCHLIB = f"""
@@ -83,6 +86,17 @@ def test_a_shell_script(package, capture, baked):
     assert not (package / "tasks.py").exists()
 
 
+def test_a_script_for_an_image_finds_the_files_beside_it(capture, baked, tmp_path):
+    (tmp_path / "edit.sed").write_text("s,-(a // -b),a // b,\n")
+    source = f"""
+        file=${{UNSET_ROOT:-/usr/local/lib/python3.12/dist-packages/vllm}}/{MATH}
+        cp "$file" "$file.as-shipped"
+        sed -i -f "$(dirname "$0")/edit.sed" "$file"
+    """
+    assert capture(source, "--json", name="script.sh").documents[0]["files"] == [f"vllm/{MATH}"]
+    assert "a // b" in baked()
+
+
 def test_a_relative_path_from_site_packages(package, capture, baked, monkeypatch):
     monkeypatch.chdir(package.parent)
     capture(f"#!/bin/sh\nsed -i 's,-(a // -b),a // b,' vllm/{MATH}\n", name="script")
@@ -119,6 +133,7 @@ def test_a_script_that_builds_on_a_patch(how, floor, capture, baked, vmend_patch
         ('apply(path.with_name("gone.py"), "a", "b", "c", "gone")', "there is no file"),
         ('apply(path, "-(a // -b)", "(", "y z", "broken")', "does not compile"),
         ('path.write_text("(")', "does not compile"),
+        ('path.write_text(f"# {path}")', "writes the path of vLLM"),
         ('print("applied")', "changed nothing"),
         ('path.write_text(""); raise SystemExit(7)', "ended with status 7"),
         ('path.with_name("x.bin").write_bytes(b"\\0")', "binary"),
@@ -134,14 +149,13 @@ def test_a_script_that_yields_no_patch(source, why, capture):
 @pytest.mark.parametrize(
     ("name", "source", "why"),
     [
-        ("script.py", "open('REAL/tasks.py', 'w')", "names"),
         ("script.py", "import os; open(os.environ['ROOT'] + '/tasks.py', 'w')", "protects"),
         ("script.sh", 'echo x >> "$ROOT/tasks.py"; touch "$ROOT/new.py"', "restored"),
     ],
 )
 def test_a_script_that_finds_the_real_tree(name, source, why, package, capture, monkeypatch):
     monkeypatch.setenv("ROOT", str(package))
-    outcome = capture(source.replace("REAL", str(package)), name=name)
+    outcome = capture(source, name=name)
     assert outcome.status == 1
     assert why in outcome.err
 

@@ -40,6 +40,9 @@ DIALECTS = {
     "two folders": named(f"stock/{MATH}", f"mine/{MATH}"),
     "site-packages": named(*[f"/opt/vllm/lib/python3.12/site-packages/vllm/{MATH}"] * 2),
     "dist-packages": named(*[f"a/usr/lib/python3/dist-packages/vllm/{MATH}"] * 2),
+    "a path upwards": named(*[f"../venv/lib/python3.12/site-packages/vllm/{MATH}"] * 2),
+    "labels": named(f"vllm/{MATH} (original)", f"vllm/{MATH} (patched)"),
+    "git, without names": lambda d: f"diff --git a/{MATH} b/{MATH}\n{d[d.index('@@') :]}",
     "a checkout": named(*[f"/src/vllm/vllm/{MATH}"] * 2),
     "a checkout in tools/": named(*[f"tools/vllm/{MATH}"] * 2),
     "a backup": named(f"./vllm/{MATH}.orig", f"./vllm/{MATH}"),
@@ -51,6 +54,14 @@ DIALECTS = {
     "quoted": named(*[f'"a/vllm/\\165{MATH[1:]}"'] * 2),
     "prose": lambda d: f"Why:\nsite: our cluster\n--- it is wrong ---\n\n{d}\nThat is all.\n",
     "a list after it": lambda d: f"{d}\n- tested\n- not sent upstream\n",
+    "a list right after it": lambda d: f"{d}- tested\n",
+    "a list after wrong counts": lambda d: ranges("@@ -18,8 +18,8 @@")(d) + "\nSo:\n- tested\n",
+    "a rule after it": lambda d: f"{d}--------\n",
+    "indented prose after it": lambda d: f"{d}\n  That is all.\n",
+    "prose that looks like a diff": lambda d: f"{'*' * 20}\n@@ -1,2 +1,2 @@ was wrong\n\n{d}",
+    "a fence and wrong counts": lambda d: f"```\n{ranges('@@ -1,9 +1,9 @@')(d)}```\n--gpu h100\n",
+    "a signature that the counts take in": lambda d: ranges("@@ -18,8 +18,7 @@")(d) + "-- \n2.43\n",
+    "UTF-16": lambda d: d.encode("utf-16"),
     "a fence": lambda d: f"```diff\n{d}```\n",
     "a mail": lambda d: f"{MAIL}{d}-- \n2.43.0\n\n",
     "a mail with wrong counts": lambda d: MAIL + ranges("@@ -18,9 +18,9 @@")(d) + "-- \n2.43.0\n",
@@ -71,6 +82,20 @@ def test_dialect(dialect, package, save, vmend_patch):
     patch = save("p", DIALECTS[dialect](replacing(package, MATH, OLD, NEW)))
     assert vmend_patch("apply", patch).status == 0
     assert (package / MATH).read_text() == expected
+
+
+@pytest.mark.parametrize("path", ["tasks.py", COUNTER])
+def test_diffs_with_different_roots_in_one_file(path, package, save, vmend_patch):
+    inside = replacing(package, path, "# SPDX", "# first\n# SPDX").replace("/vllm/", "/")
+    assert vmend_patch("apply", save("p", replacing(package, MATH, OLD, NEW) + inside)).status == 0
+    assert (package / path).read_text().startswith("# first\n")
+
+
+def test_changes_beyond_the_counts_are_kept(package, save, vmend_patch):
+    (package / "x.py").write_text("a = 1\n\nb = 1\n")
+    text = "--- x.py\n+++ x.py\n@@ -1 +1 @@\n-a = 1\n+a = 2\n\n-b = 1\n+b = 2\n"
+    assert vmend_patch("apply", save("p", text)).status == 0
+    assert (package / "x.py").read_text() == "a = 2\n\nb = 2\n"
 
 
 def git(site, *words):
@@ -156,7 +181,10 @@ def beside_a_fix(package, path, new="b\n"):
 
 @pytest.mark.parametrize(
     "path",
-    ["tests/test_x.py", "tests/x.cu", "docs/x.md", "benchmarks/x.py", ".github/x", "setup.py"],
+    [
+        *("tests/test_x.py", "tests/x.cu", "docs/x.md", "notes/x.md"),
+        *("benchmarks/x.py", ".github/x", "setup.py"),
+    ],
 )
 def test_what_no_wheel_holds_is_dropped_with_a_note(path, package, save, vmend_patch):
     outcome = vmend_patch("apply", save("p", beside_a_fix(package, path)))
@@ -173,6 +201,7 @@ def test_what_no_wheel_holds_is_dropped_with_a_note(path, package, save, vmend_p
         ("vllm/kernels/x.cpp", "compiled code"),
         ("vllm/../escaped.py", "outside"),
         ("../escaped.py", "outside"),
+        ("lib/site-packages/vllm/../escaped.py", "outside"),
         ("tests/../../escaped.py", "outside"),
         ("flashinfer/x.py", "outside"),
         ("opt/vllm/lib/site-packages/torch/x.py", "outside"),
@@ -214,7 +243,7 @@ def test_refusals(text, why):
         ("--- a/x.py\n+++ b/x.py\n@@ -1,3 +1,3 @@\n a\n", "changes nothing"),
         ("--- a/x.py\n+++ b/x.py\n@@ -1,3 +1,3 @@\n-a\n+b\nc\n-d\n+e\n", "p:6: a line inside"),
         ("--- a/x.py\n+++ b/x.py\n@@ -1,3 +1,9 @@\n a\n+b = 10", "ends in the middle of a hunk"),
-        ("*** a/x.py\n--- b/x.py\n***************\n", "not a unified diff"),
+        ("*** a/x.py\n--- b/x.py\n***************\n*** 1,2 ****\n", "not a unified diff"),
         ("vmend-patch: 2\n", "upgrade vllm-mend"),
         ("vmend-patch: 1\nneed: x\n", "p:2: unknown key 'need'"),
         ("vmend-patch: 1\nsite: x\n", "has no diff"),

@@ -48,8 +48,18 @@ def test_there_is_no_fuzz_and_drift_shows_both_texts(package, floor, vmend_patch
     edit(package / MATH, "Ceiling division", "Division, rounded up")
     outcome = vmend_patch("status", floor)
     assert outcome.out.startswith("drifted")
-    [row] = [line for line in outcome.out.splitlines() if line.lstrip().startswith("!")]
-    assert row.index("Ceiling division") < row.index("Division, rounded up")
+    rows = (
+        '  expected |     """Ceiling division."""\n  found    |     """Division, rounded up."""\n'
+    )
+    assert rows in outcome.out
+
+
+def test_drift_by_an_added_line_shows_only_that_line(package, floor, vmend_patch):
+    edit(package / MATH, "    return -(a", "    assert b\n    return -(a")
+    rows = [line.strip() for line in vmend_patch("status", floor).out.splitlines()]
+    assert [row for row in rows if row.startswith(("expected", "found"))] == [
+        "found    |     assert b"
+    ]
 
 
 @pytest.mark.parametrize("context", [0, 1, 3])
@@ -149,11 +159,12 @@ def on_floor(package, save):
     return save("on-floor", diff(MATH, *sides))
 
 
-def test_a_stack_is_judged_in_order(package, floor, on_floor, vmend_patch, states):
+def test_a_stack_is_judged_in_order(package, floor, on_floor, save, vmend_patch, states):
     assert states(floor, on_floor) == ["applies", "applies"]
     assert states(on_floor, floor) == ["drifted", "applies"]
     assert vmend_patch("apply", floor, on_floor).status == 0
     assert states(floor, on_floor) == ["applied", "applied"]
+    assert vmend_patch("apply", save("far", replacing(package, MATH, "(-n)", "-n"))).status == 0
     assert "changed since by on-floor" in vmend_patch("status", floor).out
     shutil.rmtree(package / ".vmend")
     write_wheel_record(package)

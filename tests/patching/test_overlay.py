@@ -69,6 +69,12 @@ def test_children_are_patched_and_each_says_so_once(program, package, floor, exp
     assert all(line.endswith("patched 1 file of vLLM with floor") for line in lines)
 
 
+def test_a_relative_overlay_reaches_a_child_in_another_folder(package, floor, export, monkeypatch):
+    monkeypatch.chdir(export(floor).parent)
+    code = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {CDIV!r}], cwd='/')"
+    assert python(code, "overlay", package.parent).stdout == "3\n"
+
+
 TRUTH = """
 import inspect, linecache, threading
 from vllm.utils import math_utils
@@ -138,7 +144,7 @@ def test_a_misfit_stops_the_process(program, package, floor, export):
     result = python(GUARDED, overlay, package.parent, program=program)
     assert (result.returncode, result.stdout) == (1, "")
     assert "floor: drifted" in result.stderr
-    assert "nearest found" in result.stderr
+    assert "found    |     return 0" in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def cluster(engine, ray_folder):
     """Starts a node through `launcher`. Yields `ask`, which tries one worker a runtime_env."""
     python = engine("0.24.0").python
     env = {**os.environ, **ON_LOOPBACK, "PYTHONPATH": str(ray_folder), "PYTHONUNBUFFERED": "1"}
-    env["RAY_AUTH_TOKEN"] = secrets.token_hex()  # for this cluster alone
+    env.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex())  # for this cluster alone
 
     @contextmanager
     def start(*launcher):

@@ -94,7 +94,7 @@ def _export(chosen: argparse.Namespace) -> None:
     # The overlay is for a vLLM elsewhere, so it is judged here only against one that is named.
     package, python = find_target(chosen.vllm) if chosen.vllm else (None, None)
     overlay.require_fit(patches, package, python)
-    folder = chosen.output.absolute()
+    folder = chosen.out.absolute()
     overlay.export(patches, folder)
     patch_output.log_notes(patches)
     if chosen.json:
@@ -111,13 +111,13 @@ def _capture(chosen: argparse.Namespace) -> None:
     package, python = find_target(chosen.vllm)
     log(Styled("note", "cyan"), f": this runs the code of {chosen.script}, with your rights")
     captured = capture(
-        chosen.script, chosen.args, chosen.output, package=package, python=python, earlier=earlier
+        chosen.script, chosen.args, chosen.out, package=package, python=python, earlier=earlier
     )
     files = [f"vllm/{path}" for path in captured.files]
     if chosen.json:
-        emit({"schema": 1, "path": str(chosen.output), "files": files, "notes": captured.notes})
+        emit({"schema": 1, "path": str(chosen.out), "files": files, "notes": captured.notes})
         return
-    say(f"Wrote {chosen.output}, which changes {plural(len(files), 'file')}:")
+    say(f"Wrote {chosen.out}, which changes {plural(len(files), 'file')}:")
     for line in (*files, *captured.notes):
         say(f"  {line}")
 
@@ -138,7 +138,7 @@ def _parser(action: str) -> argparse.ArgumentParser:
     if action in ("export", "capture"):
         kind = "DIR" if action == "export" else "FILE"
         parser.add_argument(
-            "-o", "--output", type=Path, required=True, metavar=kind, help="where to write"
+            "-o", "--out", type=Path, required=True, metavar=kind, help="where to write"
         )
     parser.add_argument("--vllm", metavar="X", help=_X)
     options.add_json(parser)

@@ -130,6 +130,12 @@ def install(home: str) -> "list[str]":
     gate = Gate(home, identity, [file for _, files in overlays for file in files])
     gate.claim_cache()
     sys.meta_path.insert(0, gate)
+    # A relative path would lose the overlay for a child that starts in another folder.
+    if inherited := os.environ.get("PYTHONPATH"):
+        os.environ["PYTHONPATH"] = os.pathsep.join(
+            full if manifests.get(full := os.path.abspath(folder)) else folder
+            for folder in inherited.split(os.pathsep)
+        )
     return [folder for folder, manifest in manifests.items() if manifest is None]
 
 

@@ -24,6 +24,8 @@ from vmend.patching.diffing import unified_diff
 from vmend.patching.loading import reference_to
 
 _BACKUP = re.compile(r"(.+?)(~|\.(orig|bak|backup|old|pre)\b.*)")
+# As in a script written for an image. One that starts with /lib is the tail of a longer path.
+_SITE_PACKAGES = r"/(?!lib)[\w./+-]*/(?:site|dist)-packages(?=/vllm(?![\w.-])|/?(?![\w./-]))"
 
 
 class Captured(NamedTuple):
@@ -42,12 +44,6 @@ def capture(
 ) -> Captured:
     """Runs the script's code. It sees `earlier` applied, and the result needs them."""
     source = _read(script)
-    command = [*_interpreter_for(script, source, python), str(script.absolute())]
-    if not args and _real_path(package).search(source):  # with ARGS, it may be only a default
-        raise RefusedError(
-            f"{script} names {package} itself, so it would edit the real tree; "
-            "let it take that folder as an argument, and pass `-- {vllm}`"
-        )
     _require_writable(output, package)
     with journal.opened(package) as tree, tempfile.TemporaryDirectory(prefix="vmend-") as root:
         compiler = Compiler(python=python)
@@ -56,12 +52,17 @@ def capture(
             raise RefusedError(f"the patches to build on do not fit {package}\n{misfits}")
         scratch = Scratch(Path(root).resolve(), package)
         scratch.fill(net_changes(statuses))
+        ours = _pointed_at_the_copy(source, package, scratch)
+        program = script.absolute() if ours == source else scratch.stand_in(script, ours)
+        command = [*_interpreter_for(script, source, python), str(program)]
         command += (_redirected(arg, package, scratch) for arg in args)
         _run(command, script, scratch, python)
         changes, notes = _without_backups(scratch.changes(), scratch.package)
     if not changes:
         raise RefusedError(f"{script} changed nothing in vLLM, so no patch was written")
     text = _header(script, earlier, output) + unified_diff(changes)
+    if os.fsencode(scratch.site) in text:
+        raise RefusedError(f"{script} writes the path of vLLM into it, which a patch cannot know")
     _require_sound(parse_patch(text, output.name), changes, compiler)
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_bytes(text)
@@ -82,9 +83,15 @@ def _interpreter_for(script: Path, source: str, python: Path | None) -> list[str
     return ["bash"] if script.suffix in (".sh", ".bash") else [str(python or sys.executable)]
 
 
-def _real_path(package: Path) -> re.Pattern[str]:
-    spellings = (re.escape(str(path)) for path in (package.absolute(), package.resolve()))
-    return re.compile(rf"(?<![\w./-])({'|'.join(spellings)})(?![\w.-])")
+def _pointed_at_the_copy(source: str, package: Path, scratch: Scratch) -> str:
+    """The script's text, with each full path to an installed vLLM leading to the copy."""
+    start = r"(?:(?<![\w./})*~-])|(?<=:-))"
+    real = "|".join(re.escape(str(path)) for path in (package.absolute(), package.resolve()))
+    return re.sub(
+        rf"{start}(?:({real})(?![\w.-])|{_SITE_PACKAGES})",
+        lambda match: str(scratch.package if match[1] else scratch.site),
+        source,
+    )
 
 
 def _redirected(arg: str, package: Path, scratch: Scratch) -> str:
@@ -133,8 +140,14 @@ def _run(command: list[str], script: Path, scratch: Scratch, python: Path | None
 def _without_backups(
     changes: dict[str, Change], package: Path
 ) -> tuple[dict[str, Change], tuple[str, ...]]:
-    matches = (_BACKUP.fullmatch(path) for path, change in changes.items() if change.before is None)
-    backups = sorted(match[0] for match in matches if match and (package / match[1]).is_file())
+    originals = {change.before for change in changes.values() if change.before and change.after}
+
+    def is_backup(path: str, change: Change) -> bool:
+        named = _BACKUP.fullmatch(path)
+        is_copy = change.after in originals and not path.endswith((".py", ".json"))
+        return change.before is None and (is_copy or bool(named and (package / named[1]).is_file()))
+
+    backups = sorted(path for path, change in changes.items() if is_backup(path, change))
     notes = tuple(f"left out vllm/{path}, which is a backup copy" for path in backups)
     return {path: change for path, change in changes.items() if path not in backups}, notes
 

@@ -58,6 +58,15 @@ class Scratch:
             self._neighbours.add(name)
         return self.site
 
+    def stand_in(self, script: Path, source: str) -> Path:
+        """A script with other text, among links to the files that it may look for beside it."""
+        (folder := self._root / "script").mkdir()
+        for neighbour in script.absolute().parent.iterdir():
+            if neighbour.name != script.name:
+                (folder / neighbour.name).symlink_to(neighbour)
+        (folder / script.name).write_bytes(os.fsencode(source))
+        return folder / script.name
+
     def environment(self, python: Path) -> dict[str, str]:
         hooks, tools = self._root / "hooks", self._root / "bin"
         hooks.mkdir()

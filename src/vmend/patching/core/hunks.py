@@ -166,9 +166,16 @@ def _nearest(lines: Lines, hunk: Hunk) -> int | None:
 
 
 def _mismatch(why: str, lines: Lines, hunk: Hunk, at: int | None) -> Mismatch:
-    found = [] if at is None else lines[at : at + len(hunk.old)]
+    found = [] if at is None else _counterpart(lines, hunk.old, at)
     line = at + 1 if found and at is not None else None
     return Mismatch(Problem(why, None, line, _readable(hunk.old), _readable(found)))
+
+
+def _counterpart(lines: Lines, old: Sequence[bytes], at: int) -> Lines:
+    """What stands at `at` in place of `old`, which may have grown or shrunk in the middle."""
+    ends = sorted(range(at + 1, at + 2 * len(old) + 1), key=lambda end: abs(end - at - len(old)))
+    tail = list(old[-2:])
+    return lines[at : next((end for end in ends if lines[end - 2 : end] == tail), at + len(old))]
 
 
 def _readable(lines: Sequence[bytes]) -> tuple[str, ...]:

@@ -190,19 +190,29 @@ class _Stack:
         if entry and not self._record.is_untouched(entry):
             yield "its files were edited after it was baked"
         elif entry and (later := self._rewritten_by(entry, status.patch)):
-            yield f"its lines, or those around them, were changed since by {', '.join(later)}"
+            yield f"its lines, or those around them, were changed since by {later}"
         elif not entry and any(e.digest == status.patch.digest for e in self._record.wiped):
             yield "it was baked, but vLLM has been reinstalled or its files restored since"
         elif not entry and status.state == "applied":
             yield "its changes are in files that differ from the wheel's; vmend did not bake it"
+        if any(problem.collides_with == status.name for problem in status.problems):
+            yield "another version of it comes first; if that one is baked, revert it by name"
         if status.state == "applies" and not net_changes([status]):
             yield "an earlier patch makes the same changes"
 
-    def _rewritten_by(self, entry: Entry, patch: Patch) -> list[str]:
-        latest = {path: self._record.history(path)[0] for path in entry.steps}
-        later = sorted({other.name for other in latest.values() if other is not entry})
+    def _rewritten_by(self, entry: Entry, patch: Patch) -> str | None:
+        """The later patch since which this one no longer shows in the files, if there is one."""
         variants = [variant for site in patch.sites for variant in site.variants]
-        return later if later and not any(is_made(v, self._tree.read) for v in variants) else []
+        later = self._record.entries[self._record.entries.index(entry) + 1 :]
+        lifted: Edits = {}
+        culprit = None
+        for other in reversed(later):
+            if shared := other.steps.keys() & entry.steps.keys():
+                if any(is_made(variant, edited(self._tree.read, lifted)) for variant in variants):
+                    break
+                culprit = other.name
+                lifted.update({p: self._record.content(other.steps[p].before) for p in shared})
+        return culprit
 
 
 def _is_open(variant: Variant, read: Reader) -> bool:

@@ -19,7 +19,11 @@ _COMPILED = (
 # Folders of vLLM's repository that no wheel holds. It has `benchmarks/` too, but so does the
 # package, so that name is told apart by the diff's other paths.
 _REPOSITORY_FOLDERS = ("tests", "docs", "examples", "tools", "docker", "requirements", "scripts")
-_REPOSITORY_FILES = ("setup.py", "pyproject.toml", "README.md", "mkdocs.yaml", "MANIFEST.in")
+_REPOSITORY_FILES = (
+    *("setup.py", "use_existing_torch.py", "pyproject.toml"),
+    *("README.md", "mkdocs.yaml", "MANIFEST.in"),
+)
+_DOCUMENTS = (".md", ".rst", ".ipynb")
 _BACKUP_SUFFIXES = (".orig", ".bak", ".old", ".new", ".patched", "~")
 
 
@@ -67,6 +71,9 @@ def package_path(name: str) -> str | None:
 def _root_section(
     section: Section, old: str | None, new: str | None, from_repository: bool
 ) -> FileDiff:
+    if old and new and _may_be_a_module(old):
+        # Diffs that were joined by hand can have different roots. Its content will tell.
+        from_repository = False
     source, target = (_try_inside(name, from_repository) for name in (old, new))
     if source is None and target is None:
         raise _Dropped
@@ -77,6 +84,10 @@ def _root_section(
     if section.move and not (source and target):
         raise _Refused(f"is a {section.move} of {old}, across the edge of the vLLM package")
     return FileDiff(source, target, section.hunks, section.move == "copy")
+
+
+def _may_be_a_module(name: str) -> bool:
+    return name.endswith(".py") and not name.startswith("benchmarks/")
 
 
 def _try_inside(name: str | None, from_repository: bool) -> str | None:
@@ -120,19 +131,19 @@ def _inside_package(name: str, from_repository: bool) -> str:
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if not parts or "\0" in name:
         raise _Refused("is not a file's name")
-    if ".." in parts:
+    installed = [at for at, part in enumerate(parts) if part in _SITE_FOLDERS]
+    if ".." in parts[installed[-1] if installed else 0 :]:
         raise _Refused("may lead outside the vLLM package")
     if _is_repository_only(parts) or "__pycache__" in parts:
         raise _Dropped
     if _is_compiled(parts):
         raise _Refused("is compiled code, which only a new build of vLLM can change")
-    installed = [at for at, part in enumerate(parts) if part in _SITE_FOLDERS]
     roots = [at for at, part in enumerate(parts[:-1]) if part == "vllm"]
     if installed:
         roots = [at for at in roots if at == installed[-1] + 1]
     if roots:
         return _below_root(parts[roots[-1] + 1 :])
-    if from_repository and (len(parts) == 1 or parts[0] == "benchmarks"):
+    if from_repository and (not parts[1:] or parts[0] == "benchmarks" or name.endswith(_DOCUMENTS)):
         raise _Dropped
     if from_repository or installed or name.startswith("/"):
         raise _Refused("is outside the vLLM package")

@@ -14,6 +14,7 @@ from .model import Hunk
 _MARKS = (b" ", b"+", b"-", b"\\")
 _RANGES = re.compile(rb"@@+ *-(\d+)(?:,(\d+))? +\+(\d+)(?:,(\d+))? *@@")
 _TIMESTAMP = re.compile(rb"\s+(\d{4}-\d\d-\d\d \d\d:\d\d|\w{3} \w{3} +\d+ \d\d:\d\d).*")
+_LABEL = re.compile(rb" +\([\w .]+\)$")
 _EPOCH = re.compile(rb"\s(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)?( [-+]\d{4})?\s*$")
 _BINARY = re.compile(rb"Binary files (.+) and (.+) differ")
 _GIT_HEADER = re.compile(
@@ -21,6 +22,8 @@ _GIT_HEADER = re.compile(
     rb"|index|similarity index|dissimilarity index|Binary files|GIT binary) (.*)"
 )
 _LIST_OR_RULE = re.compile(rb"[-+] \S|-{3,}\s*$")
+_GIT_VERSION = re.compile(rb"\d+\.\d+")
+_USUAL_CONTEXT = 3
 _MAIL_START = re.compile(rb"From [0-9a-f]{40}|commit [0-9a-f]{7}")
 
 
@@ -45,6 +48,8 @@ class DiffReader:
     """A cursor over a patch file. What is not part of a diff is left for the caller."""
 
     def __init__(self, source: bytes, origin: str) -> None:
+        if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # PowerShell's `>`
+            source = source.decode("utf-16", "replace").encode()
         self._lines = split_lines(source.removeprefix(codecs.BOM_UTF8))
         self._ends_mid_line = bool(self._lines) and not self._lines[-1].endswith(b"\n")
         if self._ends_mid_line:
@@ -78,9 +83,10 @@ class DiffReader:
         if binary := _BINARY.match(line):
             self.take()
             return Section(_name(binary[1]), _name(binary[2]), is_binary=True)
-        if line.startswith((b"diff --cc ", b"diff --combined ", b"***************")):
+        is_context_diff = line.startswith(b"***************") and self.peek(1).startswith(b"*** ")
+        if is_context_diff or line.startswith((b"diff --cc ", b"diff --combined ")):
             raise self.error("this is not a unified diff; make it with `diff -u` or `git diff`")
-        if _RANGES.match(line):
+        if _RANGES.match(line) and self._changes_follow(1):
             raise self.error("this hunk has no `---` and `+++` lines to name its file")
         return None
 
@@ -99,6 +105,8 @@ class DiffReader:
         )
         if self._at_names():
             section = self._plain_section()
+        elif self.peek().startswith(b"@@"):
+            section = section._replace(hunks=self._hunks())
         for move in ("rename", "copy"):
             if f"{move} from" in fields and f"{move} to" in fields:
                 names = _name(fields[f"{move} from"]), _name(fields[f"{move} to"])
@@ -111,17 +119,21 @@ class DiffReader:
 
     def _plain_section(self) -> Section:
         old_field, new_field = self.take()[4:], self.take()[4:]
-        hunks = []
-        while self._reach_hunk():
-            hunks.append(self._hunk())
-        if not hunks:
-            raise self.error("this diff has no hunk; is the file cut short?", -1)
+        hunks = self._hunks()
         # `diff -N` dates a missing file to 1970. So do some builds date every file.
         old_name = None if _EPOCH.search(old_field) and not hunks[0].old else _name(old_field)
         new_name = None if _EPOCH.search(new_field) and not hunks[0].new else _name(new_field)
         if old_name is None and new_name is None:
             raise self.error("this diff names no file", -1)
         return Section(old_name, new_name, tuple(hunk for hunk in hunks if hunk.old != hunk.new))
+
+    def _hunks(self) -> tuple[Hunk, ...]:
+        hunks = []
+        while self._reach_hunk():
+            hunks.append(self._hunk())
+        if not hunks:
+            raise self.error("this diff has no hunk; is the file cut short?", -1)
+        return tuple(hunks)
 
     def _reach_hunk(self) -> bool:
         """Move to this file's next hunk, past any prose that stands before it."""
@@ -156,12 +168,13 @@ class DiffReader:
         rows = self._rows(counts, saved_with_crlf)
         if _count(rows) != counts:
             self._refuse_cut_hunk(rows, counts)
-            self._refuse_broken_hunk()
+            # A line without its mark ends a hunk early. The changes after it must not be lost.
+            if not self.peek().startswith(b"```") and self._changes_follow():
+                raise self.error("a line inside a hunk must start with a space, `+` or `-`")
             self.miscounted |= counts is not None
         old = tuple(row[1:] for row in rows if row[:1] != b"+")
         new = tuple(row[1:] for row in rows if row[:1] != b"-")
-        marks = b"".join(row[:1] for row in rows)
-        lead, trail = len(marks) - len(marks.lstrip()), len(marks) - len(marks.rstrip())
+        lead, trail = _context(rows)
         if not ranges:
             return Hunk(old, new, lead, trail, None, None)
         return Hunk(old, new, lead, trail, _index(ranges[1], old), _index(ranges[3], new))
@@ -181,9 +194,11 @@ class DiffReader:
                 blanks = blanks + 1 if is_blank else 0
             elif rows:
                 rows[-1] = rows[-1].removesuffix(b"\n")
-        while blanks and _count(rows) != counts:
+        for _ in range(blanks):
+            lead, trail = _context(rows)
+            if _count(rows) == counts and trail <= max(lead, _USUAL_CONTEXT):
+                break
             rows.pop()
-            blanks -= 1
         return rows
 
     def _continues_hunk(self, rows: list[bytes], counts: tuple[int, int] | None) -> bool:
@@ -194,10 +209,21 @@ class DiffReader:
                 room = counts is not None and _count(rows) < counts
                 return room and not self.peek(2).startswith(b"@@")
             if self._at_signature(0):
-                return _count([*rows, line]) == counts
-        if line in (b"\n", b"\r\n"):
-            return not (_LIST_OR_RULE.match(self.peek(1)) and _count(rows) == counts)
-        return line[:1] in _MARKS
+                return _count([*rows, line]) == counts and not _GIT_VERSION.match(self.peek(1))
+        is_blank = line in (b"\n", b"\r\n")
+        if (is_blank or _LIST_OR_RULE.match(line)) and _count(rows) == counts:
+            return self._changes_follow(in_one_piece=True)
+        return is_blank or line[:1] in _MARKS
+
+    def _changes_follow(self, ahead: int = 0, *, in_one_piece: bool = False) -> bool:
+        """Whether a line is added or removed before the next hunk. Lists and rules are prose."""
+        while not self._ends_file(ahead) and not (line := self.peek(ahead)).startswith(b"@@"):
+            if line.startswith((b"+", b"-")) and not _LIST_OR_RULE.match(line):
+                return True
+            if in_one_piece and line.strip() and line[:1] not in _MARKS:
+                break
+            ahead += 1
+        return False
 
     def _refuse_cut_hunk(self, rows: list[bytes], counts: tuple[int, int] | None) -> None:
         if all(row[:1] == b" " for row in rows):
@@ -206,18 +232,16 @@ class DiffReader:
         if is_short and self.done and self._ends_mid_line and rows[-1][:1] != b" ":
             raise self.error("the file ends in the middle of a hunk", -1)
 
-    def _refuse_broken_hunk(self) -> None:
-        """A line without its mark ends a hunk early. The changes after it must not be lost."""
-        ahead = 0
-        while not self._ends_file(ahead) and not self.peek(ahead).startswith(b"@@"):
-            if self.peek(ahead).startswith((b"+", b"-")):
-                raise self.error("a line inside a hunk must start with a space, `+` or `-`")
-            ahead += 1
-
 
 def _count(rows: list[bytes]) -> tuple[int, int]:
     marks = b"".join(row[:1] for row in rows)
     return len(marks) - marks.count(b"+"), len(marks) - marks.count(b"-")
+
+
+def _context(rows: list[bytes]) -> tuple[int, int]:
+    """How many lines stand before the first change, and after the last."""
+    marks = b"".join(row[:1] for row in rows)
+    return len(marks) - len(marks.lstrip()), len(marks) - len(marks.rstrip())
 
 
 def _index(number: bytes, lines: tuple[bytes, ...]) -> int:
@@ -227,7 +251,7 @@ def _index(number: bytes, lines: tuple[bytes, ...]) -> int:
 
 def _name(field: bytes) -> str | None:
     """The path in a `---` or `+++` line, or None where it stands for no file."""
-    name = _TIMESTAMP.sub(b"", field.partition(b"\t")[0]).strip()
+    name = _LABEL.sub(b"", _TIMESTAMP.sub(b"", field.partition(b"\t")[0]).strip())
     if len(name) > 1 and name[:1] == name[-1:] == b'"':
         name = re.sub(rb"\\([0-3][0-7]{2}|.)", _unescape, name[1:-1])
     return None if name in (b"/dev/null", b"a/dev/null", b"b/dev/null") else os.fsdecode(name)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 
 from .model import Problem, Status
 
 _MAX_ROWS = 14
-_MAX_COLUMN = 88
+_CONTEXT = 2
 
 
 def explain_misfits(statuses: Sequence[Status]) -> str:
@@ -30,19 +29,24 @@ def explain(problem: Problem) -> Iterator[str]:
     if problem.collides_with:
         yield f"it collides with {problem.collides_with}, and would fit without that patch"
     if problem.expected and problem.expected != problem.found:
-        yield from _side_by_side(problem.expected, problem.found)
+        rows = [*_compared(problem.expected, problem.found)]
     else:
-        yield from (f"  | {line}" for line in problem.found[:_MAX_ROWS])
+        rows = [f"  | {line}" for line in problem.found]
+    yield from (row.rstrip() for row in rows[:_MAX_ROWS])
+    if rows[_MAX_ROWS:]:
+        yield f"  ({len(rows) - _MAX_ROWS} more lines)"
 
 
-def _side_by_side(expected: Sequence[str], found: Sequence[str]) -> Iterator[str]:
-    rows = list(zip_longest(expected, found, fillvalue=""))
-    first = next((at for at, (ours, theirs) in enumerate(rows) if ours != theirs), 0)
-    start = max(first - 3, 0) if len(rows) > _MAX_ROWS else 0
-    shown = [("expected", "nearest found"), *rows[start : start + _MAX_ROWS]]
-    width = min(max(len(ours) for ours, _ in shown), _MAX_COLUMN)
-    for number, (ours, theirs) in enumerate(shown):
-        mark = "!" if number and ours != theirs else " "
-        yield f"{mark} {ours:<{width}} | {theirs}".rstrip()
-    if hidden := len(rows) - len(shown) + 1:
-        yield f"  ({hidden} more lines)"
+def _compared(expected: Sequence[str], found: Sequence[str]) -> Iterator[str]:
+    """One above the other, since two lines of code do not fit side by side in 80 columns."""
+    from difflib import SequenceMatcher
+
+    matcher = SequenceMatcher(None, expected, found, autojunk=False)
+    for number, group in enumerate(matcher.get_grouped_opcodes(_CONTEXT)):
+        if number:
+            yield "         ..."
+        for tag, start, end, found_start, found_end in group:
+            label = "" if tag == "equal" else "expected"
+            yield from (f"{label:<8} | {line}" for line in expected[start:end])
+            if label:
+                yield from (f"found    | {line}" for line in found[found_start:found_end])
