@@ -101,7 +101,7 @@ def test_which_release_do_i_need(capsys):
         "0.30.0  ok       crashes  precision-mismatch",
         "0.35.0  ok       ok       -",
         "",
-        "Ok throughout on 0.35.0.",
+        "Releases on which everything is ok: 0.35.0.",
     ]
 
 
@@ -116,5 +116,5 @@ def test_will_this_upgrade_break_my_fleet(capsys):
         "",
         "Going from 0.24.0 to 0.35.0 breaks: c on h100 (precision-mismatch).",
         "Going from 0.24.0 to 0.35.0 cures: a on h100 (precision-mismatch).",
-        "No release is ok throughout.",
+        "Releases on which everything is ok: none.",
     ]

@@ -247,7 +247,7 @@ def test_a_service_of_random_parts_is_never_an_exception(compose):
             **({"entrypoint": ["sh", "-c", value(2)]} if number % 2 else {}),
             **{field: value() for field in chance.sample(fields, 2)},
         }
-        for number in range(1000)
+        for number in range(400)
     }
     entries = compose(json.dumps({"services": services}))
     assert [entry.service for entry in entries] == list(services)

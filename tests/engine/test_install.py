@@ -6,10 +6,15 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import zipfile
+from contextlib import nullcontext
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from vmend import progress
 from vmend.cli import main
 from vmend.engine import cache, find_engine, releases
 from vmend.errors import NoEngineError, UsageError
@@ -71,6 +76,34 @@ def test_a_release_is_installed_once_with_a_transformers_that_works(tmp_path):
     shutil.rmtree(tmp_path / "index")
     shutil.rmtree(tmp_path / "uv")
     assert find_engine("0.24.0") == engine
+
+
+def test_progress_follows_the_downloads(tmp_path, monkeypatch):
+    for name, version in (("vllm", "0.26.0"), ("transformers", "5.17.1")):
+        publish(tmp_path / "index", name, version, "#" * (2 << 20))  # uv names only large wheels
+    advances = []
+
+    class Display(progress.Display):
+        def task(self, description, total):
+            return nullcontext(lambda amount: advances.append(amount / total))
+
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "index")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, progress.shown_on(Display()):
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.delenv("UV_OFFLINE")
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://127.0.0.1:{server.server_port}")
+        find_engine("0.26.0")
+        server.shutdown()
+    assert sum(advances) == pytest.approx(1)
+
+
+def test_patches_baked_into_a_release_are_mentioned(tmp_path, capsys):
+    (patch := tmp_path / "p.patch").write_text("--- /dev/null\n+++ vllm/a.py\n@@\n+A = 1\n")
+    mentions = []
+    for words in (["apply", str(patch)], ["revert"], ["status"]):
+        assert main(["patch", *words, "--vllm", "0.24.0"]) == 0
+        mentions.append("has patches baked in" in capsys.readouterr().err)
+    assert mentions == [False, True, False]
 
 
 def test_a_vllm_that_hides_the_release_is_not_reported_as_the_release(tmp_path, monkeypatch):

@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--static", action="store_true", help="check the files only; needs no vLLM")
     add("--deep", action="store_true", help="read every scale tensor, not only the scalar ones")
-    add("--strict", action="store_true", help="exit with 3 if anything could not be checked")
+    add("--strict", action="store_true", help="exit with 3 if a stage could not be checked")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--batch", metavar="FILE", help='check a JSON list of {"model": ..., "args": [...]}')
     add("--compose", metavar="FILE", help="check each vLLM service of a compose file")

@@ -57,7 +57,7 @@ def _releases(rows: Sequence[_Row], vllms: Sequence[str | None]) -> list[str]:
     return [
         (next(iter(found)) if len(found) == 1 and versions.count(found) == 1 else None)
         or spec
-        or "default"
+        or "none"
         for found, spec in zip(versions, vllms, strict=True)
     ]
 
@@ -71,6 +71,12 @@ def _one_deployment(rows: Sequence[_Row], releases: Sequence[str]) -> list[list[
 
 
 def _fleet(rows: Sequence[_Row], releases: Sequence[str]) -> list[list[str | Styled]]:
+    """With several releases there is no room for the codes, so the lines below name them."""
+    if len(releases) == 1:
+        return [
+            ["model", "GPU", "verdict", "why"],
+            *([row.name, row.gpu, _verdict(row.reports[0]), _why(row.reports)] for row in rows),
+        ]
     table: list[list[str | Styled]] = [["model", "GPU", *releases]]
     for row in rows:
         table.append([row.name, row.gpu, *map(_verdict, row.reports)])
@@ -83,7 +89,8 @@ def _verdict(report: Report) -> Styled:
 
 def _why(reports: Sequence[Report]) -> str:
     failing = (report for report in reports if report.verdict != "ok")
-    codes = (finding.code for report in failing for finding in report.errors or report.findings)
+    findings = (finding for report in failing for finding in report.errors or report.findings)
+    codes = (finding.code for finding in findings if finding.severity != "note")
     return ", ".join(dict.fromkeys(codes)) or "-"
 
 
@@ -100,9 +107,7 @@ def _answers(rows: Sequence[_Row], releases: Sequence[str]) -> list[str]:
                 lines.append(f"Going from {releases[0]} to {release} {change}: {names}.")
     if len(releases) > 1:
         good = [r for at, r in enumerate(releases) if all(_ok(row.reports[at]) for row in rows)]
-        lines.append(
-            f"Ok throughout on {', '.join(good)}." if good else "No release is ok throughout."
-        )
+        lines.append(f"Releases on which everything is ok: {', '.join(good) or 'none'}.")
     return [*lines, "For the findings, give one --vllm and one --gpu, or --json."]
 
 

@@ -118,7 +118,8 @@ class _Service:
         if parent := fields.get("extends"):
             parent = parent if isinstance(parent, dict) else {"service": parent}
             file = path.parent / self._text(parent["file"]) if "file" in parent else path
-            self.read(self._text(parent.get("service")), file, _document(file), depth + 1)
+            home = document if file == path else _document(file)
+            self.read(self._text(parent.get("service")), file, home, depth + 1)
         self.image = self._text(fields.get("image")) or self.image
         if fields.get("entrypoint") is not None:
             self._entrypoint = self._words(fields["entrypoint"])

@@ -19,7 +19,10 @@ def find_engine(spec: str | None = None) -> Engine:
         return _default_engine()
     spec = os.fspath(spec)
     if release := releases.parse_release(spec):
-        return _unless_hidden(cache.cached_engine(release) or _install(release))
+        engine = _unless_hidden(cache.cached_engine(release) or _install(release))
+        if (engine.package / ".vmend").is_dir():
+            progress.notice(f"vLLM {release} has patches baked in; `vmend patch status` lists them")
+        return engine
     python = _interpreter(spec)
     if engine := engine_of(python):
         return engine

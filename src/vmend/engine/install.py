@@ -8,7 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,6 +23,10 @@ _IMPORTED_BY_A_REHEARSAL = (
     "vllm.entrypoints.cli.serve",
     "vllm.v1.worker.gpu_model_runner",
 )
+_DOWNLOAD = re.compile(r" ?Download(?:ing|ed) (\S+)(?: \(([\d.]+)([KMG])iB\))?\s*")
+_STEPS = 1000
+
+OnLine = Callable[[str], None] | None
 
 
 def install(release: str) -> Engine:
@@ -83,10 +87,32 @@ def _confirm_space(release: str, folder: Path) -> None:
 
 
 def _install_packages(release: str, environment: Path) -> None:
-    with progress.task(f"Downloading and installing vLLM {release}"):
-        run = _uv_install(releases.requirements(release), environment)
+    with progress.task(f"Downloading and installing vLLM {release}", _STEPS) as advance:
+        run = _uv_install(releases.requirements(release), environment, _Downloads(advance).read)
     if run.returncode:
         raise NoEngineError(f"could not install vLLM {release}: {_cause(run)}")
+
+
+class _Downloads:
+    """The share of bytes that has arrived. uv names the largest wheels first, with their sizes."""
+
+    def __init__(self, advance: progress.Advance) -> None:
+        self._advance = advance
+        self._sizes: dict[str, float] = {}
+        self._arrived = 0.0
+        self._shown = 0
+
+    def read(self, line: str) -> None:
+        if not (match := _DOWNLOAD.fullmatch(line)):
+            return
+        name, amount, unit = match.groups()
+        if amount:
+            self._sizes[name] = float(amount) * 1024 ** "KMG".index(unit)
+        elif size := self._sizes.get(name):
+            self._arrived += size
+            steps = int(_STEPS * self._arrived / sum(self._sizes.values()))
+            self._advance(steps - self._shown)
+            self._shown = steps
 
 
 def _compile_bytecode(environment: Path) -> None:
@@ -97,18 +123,22 @@ def _compile_bytecode(environment: Path) -> None:
         _run([environment / "bin" / "python", "-I", "-c", imports], environment, quiet)
 
 
-def _uv_install(arguments: Sequence[str], environment: Path) -> subprocess.CompletedProcess[str]:
-    python = environment / "bin" / "python"
-    return _uv(["pip", "install", "-p", python, "--only-binary", "vllm", *arguments], environment)
+def _uv_install(
+    arguments: Sequence[str], environment: Path, on_line: OnLine = None
+) -> subprocess.CompletedProcess[str]:
+    options = ["-p", str(environment / "bin" / "python"), "--only-binary", "vllm"]
+    return _uv(["pip", "install", *options, *arguments], environment, on_line)
 
 
-def _uv(arguments: Sequence[str | Path], environment: Path) -> subprocess.CompletedProcess[str]:
+def _uv(
+    arguments: Sequence[str | Path], environment: Path, on_line: OnLine = None
+) -> subprocess.CompletedProcess[str]:
     variables = {"UV_HTTP_TIMEOUT": os.environ.get("UV_HTTP_TIMEOUT", "300")}
     # uv does not read pip's settings, and a machine behind a mirror often has no others.
     mirror = os.environ.get("PIP_INDEX_URL")
     if mirror and not {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} & os.environ.keys():
         variables["UV_DEFAULT_INDEX"] = mirror
-    return _run([_uv_program(), "--quiet", "--color", "never", *arguments], environment, variables)
+    return _run([_uv_program(), "--color", "never", *arguments], environment, variables, on_line)
 
 
 def _uv_program() -> str:
@@ -122,7 +152,10 @@ def _uv_program() -> str:
 
 
 def _run(
-    command: Sequence[str | Path], environment: Path, variables: Mapping[str, str]
+    command: Sequence[str | Path],
+    environment: Path,
+    variables: Mapping[str, str],
+    on_line: OnLine = None,
 ) -> subprocess.CompletedProcess[str]:
     """Run a command away from the user's project and its settings, and outlive its children."""
     with subprocess.Popen(
@@ -136,17 +169,23 @@ def _run(
         errors="replace",
         start_new_session=True,
     ) as child:
+        lines = []
         try:
-            output, _ = child.communicate()
+            for line in child.stdout or ():
+                lines.append(line)
+                if on_line:
+                    on_line(line)
+            child.wait()
         except BaseException:
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
             child.wait()
             raise
-    return subprocess.CompletedProcess(command, child.returncode, output)
+    return subprocess.CompletedProcess(command, child.returncode, "".join(lines))
 
 
 def _cause(run: subprocess.CompletedProcess[str]) -> str:
     """uv's complaint, which is drawn as a tree, on one line."""
-    text = " ".join(re.sub(r"[\u00d7\u2500-\u25ff]|\berror:", " ", run.stdout).split())
+    complaint = re.split(r"\u00d7|\berror:", run.stdout, maxsplit=1)[-1]
+    text = " ".join(re.sub(r"[\u2500-\u25ff]", " ", complaint).split())
     return text[:600] or f"uv ended with status {run.returncode}"

@@ -52,7 +52,9 @@ def check_entries(
                     report = _check_or_explain(checkers[spec], entry)
                 else:
                     report = checkers[spec].check(entry.deployment)
-            yield Outcome(entry, _with_unresolved(report, entry, vllm_was_chosen=vllm is not None))
+            yield Outcome(
+                entry, _with_unresolved(report, entry, may_stand_in=vllm is None and not static)
+            )
 
 
 def _engine_of_image(entry: Entry) -> str | None:
@@ -92,10 +94,10 @@ def _check_or_explain(checker: Checker, entry: Entry) -> Report:
     )
 
 
-def _with_unresolved(report: Report, entry: Entry, *, vllm_was_chosen: bool) -> Report:
+def _with_unresolved(report: Report, entry: Entry, *, may_stand_in: bool) -> Report:
     notes = list(entry.unresolved)
     remedies = []
-    if entry.service and not (vllm_was_chosen or report.static or entry.problem):
+    if entry.service and may_stand_in and not entry.problem:
         used = f"vLLM {report.vllm} stood in for it" if report.vllm else "no vLLM is at hand"
         if entry.release is None:
             notes.append(f"the image ({entry.image or 'built here'}) names no release; {used}")
