@@ -14,9 +14,23 @@ Lines = list[bytes]
 
 
 class Mismatch(Exception):
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem.message)
-        self.problem = problem
+    """Most are never shown, so the search for the nearest lines waits until one is."""
+
+    def __init__(
+        self, why: str, lines: Lines | None = None, hunk: Hunk | None = None, at: int | None = None
+    ) -> None:
+        super().__init__(why)
+        self.path: str | None = None
+        self._lines, self._hunk, self._at = lines or [], hunk, at
+
+    def problem(self) -> Problem:
+        lines, hunk = self._lines, self._hunk
+        if hunk is None:
+            return Problem(str(self), self.path)
+        at = _nearest(lines, hunk) if self._at is None else self._at
+        found = [] if at is None else _counterpart(lines, hunk.old, at)
+        line = at + 1 if found and at is not None else None
+        return Problem(str(self), self.path, line, _readable(hunk.old), _readable(found))
 
 
 class _Place(NamedTuple):
@@ -39,7 +53,7 @@ def patch_text(text: bytes, hunks: Sequence[Hunk]) -> bytes:
     places.sort(key=lambda place: place.changed)
     for first, second in pairwise(places):
         if first.changed[1] > second.changed[0]:
-            raise _mismatch("two hunks change the same lines", lines, second.hunk, second.at)
+            raise Mismatch("two hunks change the same lines", lines, second.hunk, second.at)
     for place in reversed(places):
         if not place.is_done:
             (start, end), hunk = place.changed, place.hunk
@@ -117,15 +131,15 @@ def _place(lines: Lines, hunk: Hunk, stated: int | None) -> _Place:
             return _Place(olds[0], False, hunk)
         # Most likely the hunk is made, and what still matches is a twin of its code.
         why = f"the hunk fits at line {olds[0] + 1}, but looks made already at {_numbers(news)}"
-        raise _mismatch(why, lines, hunk, olds[0])
+        raise Mismatch(why, lines, hunk, olds[0])
     if olds:
         why = f"the hunk is ambiguous: it fits at {_numbers(olds)}"
-        raise _mismatch(why, lines, hunk, olds[0])
+        raise Mismatch(why, lines, hunk, olds[0])
     if len(news) == 1:
         return _Place(news[0], True, hunk)
     if not hunk.old:
-        raise Mismatch(Problem("the hunk has no context to find its place by"))
-    raise _mismatch("the hunk's lines are not there", lines, hunk, _nearest(lines, hunk))
+        raise Mismatch("the hunk has no context to find its place by")
+    raise Mismatch("the hunk's lines are not there", lines, hunk)
 
 
 def _sightings(lines: Lines, hunk: Hunk, stated: int | None) -> tuple[list[int], list[int]]:
@@ -163,12 +177,6 @@ def _nearest(lines: Lines, hunk: Hunk) -> int | None:
             votes[max(at - offset, 0)] += len(line)
     stated = hunk.old_start or 0
     return max(votes, key=lambda at: (votes[at], -abs(at - stated)), default=hunk.old_start)
-
-
-def _mismatch(why: str, lines: Lines, hunk: Hunk, at: int | None) -> Mismatch:
-    found = [] if at is None else _counterpart(lines, hunk.old, at)
-    line = at + 1 if found and at is not None else None
-    return Mismatch(Problem(why, None, line, _readable(hunk.old), _readable(found)))
 
 
 def _counterpart(lines: Lines, old: Sequence[bytes], at: int) -> Lines:

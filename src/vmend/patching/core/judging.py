@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from .tree import Tree
 from .variants import Edits, changes_nothing, edited, is_made, make, unmake
 
 _PRECEDENCE: tuple[State, ...] = ("drifted", "applies", "applied", "upstream", "not-applicable")
+
+_Misfits = list[tuple[Variant, Mismatch]]
 
 
 class _Verdict(NamedTuple):
@@ -94,12 +97,12 @@ class _Stack:
 
     def _judge_site(self, patch: Patch, site: Site, read: Reader) -> _Verdict:
         fitting: list[_Verdict] = []
-        misfits: list[tuple[Variant, Problem]] = []
+        misfits: _Misfits = []
         for variant in site.variants:
             try:
                 edits = make(variant, read)
             except Mismatch as mismatch:
-                misfits.append((variant, mismatch.problem))
+                misfits.append((variant, mismatch))
                 continue
             if not changes_nothing(edits, read):
                 fitting.append(_Verdict("applies", variant, edits))
@@ -117,14 +120,16 @@ class _Stack:
                 return _Verdict(self._who_made(patch, variant), variant)
         return self._misfit(site, misfits, read)
 
-    def _misfit(self, site: Site, misfits: list[tuple[Variant, Problem]], read: Reader) -> _Verdict:
+    def _misfit(self, site: Site, misfits: _Misfits, read: Reader) -> _Verdict:
         sources = [diff.source for v in site.variants for diff in v.diffs if diff.source]
         adds_only = not sources and bool(misfits)
         if not site.only_if and not adds_only and all(read(path) is None for path in sources):
             path = sources[0] if sources else None
             why = "there is no such file" if path else "it changes no file of the vLLM package"
             return _Verdict("not-applicable", problem=self._blame(Problem(why, path), misfits))
-        candidates = [problem for variant, problem in misfits if _is_open(variant, read)]
+        candidates = [
+            mismatch.problem() for variant, mismatch in misfits if _is_open(variant, read)
+        ]
         problem = max(candidates, key=_likeness, default=Problem("no variant is for this code"))
         return _Verdict("drifted", problem=self._blame(problem, misfits))
 
@@ -165,7 +170,7 @@ class _Stack:
                     lifted.update(before)
         return found
 
-    def _blame(self, problem: Problem, misfits: list[tuple[Variant, Problem]]) -> Problem:
+    def _blame(self, problem: Problem, misfits: _Misfits) -> Problem:
         """Name the patch without which this one would have fitted."""
         if problem.path is None:
             return problem
@@ -203,16 +208,17 @@ class _Stack:
     def _rewritten_by(self, entry: Entry, patch: Patch) -> str | None:
         """The later patch since which this one no longer shows in the files, if there is one."""
         variants = [variant for site in patch.sites for variant in site.variants]
-        later = self._record.entries[self._record.entries.index(entry) + 1 :]
-        lifted: Edits = {}
-        culprit = None
-        for other in reversed(later):
-            if shared := other.steps.keys() & entry.steps.keys():
-                if any(is_made(variant, edited(self._tree.read, lifted)) for variant in variants):
-                    break
-                culprit = other.name
-                lifted.update({p: self._record.content(other.steps[p].before) for p in shared})
-        return culprit
+        entries = self._record.entries
+        later = [e for e in entries[entries.index(entry) + 1 :] if e.steps.keys() & entry.steps]
+
+        def is_hidden_after(count: int) -> bool:
+            steps = {p: s for other in reversed(later[count:]) for p, s in other.steps.items()}
+            lifted = {p: self._record.content(steps[p].before) for p in steps.keys() & entry.steps}
+            return not any(is_made(each, edited(self._tree.read, lifted)) for each in variants)
+
+        if not later or not is_hidden_after(len(later)):
+            return None
+        return later[bisect_left(range(1, len(later)), True, key=is_hidden_after)].name
 
 
 def _is_open(variant: Variant, read: Reader) -> bool:
@@ -220,6 +226,11 @@ def _is_open(variant: Variant, read: Reader) -> bool:
 
 
 def _fits(variant: Variant, read: Reader) -> bool:
+    first = variant.diffs[0]
+    text = read(first.paths[0]) or b""
+    blocks = (b"".join(hunk.old) for hunk in first.hunks)
+    if b"\r" not in text and any(block.replace(b"\r", b"") not in text for block in blocks):
+        return False  # far quicker to see, and this is asked of every earlier patch
     try:
         make(variant, read)
     except Mismatch:

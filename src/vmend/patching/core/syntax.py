@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import warnings
+from itertools import compress, count
+from operator import ne
 from pathlib import Path
 
 from .model import Change, Problem
@@ -75,5 +77,4 @@ def _changed_definitions(before: bytes, after: bytes) -> bytes:
 
 
 def _shared_lines(old: list[bytes], new: list[bytes]) -> int:
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((at for at, (one, other) in pairs if one != other), min(len(old), len(new)))
+    return next(compress(count(), map(ne, old, new)), min(len(old), len(new)))

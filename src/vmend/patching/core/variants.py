@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from .hunks import Mismatch, patch_text
-from .model import Content, FileDiff, Problem, Reader, Variant
+from .model import Content, FileDiff, Reader, Variant
 
 Edits = dict[str, Content]
 
@@ -56,8 +56,8 @@ def _make_diffs(diffs: Iterable[FileDiff], read: Reader) -> Edits:
         try:
             edits.update(_make_diff(diff, view))
         except Mismatch as mismatch:
-            path = mismatch.problem.path or diff.paths[0]
-            raise Mismatch(mismatch.problem._replace(path=path)) from None
+            mismatch.path = mismatch.path or diff.paths[0]
+            raise
     return edits
 
 
@@ -67,7 +67,7 @@ def _make_diff(diff: FileDiff, read: Reader) -> Edits:
     text = read(diff.source)
     if diff.target is None:
         if text is not None and patch_text(text, diff.hunks):
-            raise Mismatch(Problem("the file to delete holds more than the patch expects"))
+            raise Mismatch("the file to delete holds more than the patch expects")
         return {diff.source: None}
     if diff.source != diff.target:
         return _move(diff, diff.source, diff.target, read)
@@ -76,12 +76,14 @@ def _make_diff(diff: FileDiff, read: Reader) -> Edits:
     if all(not hunk.old and hunk.old_start == 0 for hunk in diff.hunks):
         # `diff -N` and hand-written diffs add a file without naming /dev/null.
         return {diff.source: patch_text(b"", diff.hunks)}
-    raise Mismatch(Problem("there is no such file"))
+    raise Mismatch("there is no such file")
 
 
 def _create(path: str, content: bytes, read: Reader) -> Edits:
     if read(path) not in (None, content):
-        raise Mismatch(Problem("the file to add exists already, with other content", path))
+        mismatch = Mismatch("the file to add exists already, with other content")
+        mismatch.path = path
+        raise mismatch
     return {path: content}
 
 
@@ -92,5 +94,5 @@ def _move(diff: FileDiff, source: str, target: str, read: Reader) -> Edits:
     elif text is not None:
         edits = _create(target, patch_text(text, diff.hunks), read)
     else:
-        raise Mismatch(Problem("there is no such file"))
+        raise Mismatch("there is no such file")
     return edits if diff.is_copy else {**edits, source: None}
