@@ -58,6 +58,12 @@ def test_a_closed_pipe_is_quiet():
     assert (run.returncode, run.stderr) == (141, b"")
 
 
+@pytest.mark.parametrize("closing", [">&-", "2>&-"])
+def test_a_closed_stream_changes_no_status(closing):
+    command = ["sh", "-c", f'"$@" {closing}', "sh", *VMEND, "explain"]
+    assert subprocess.run(command, capture_output=True).returncode == 0
+
+
 def test_a_terminal_that_takes_only_ascii():
     env = {**os.environ, "PYTHONIOENCODING": "ascii:strict", "VMEND_CACHE_DIR": "/modèles"}
     assert b"/mod\\xe8les" in subprocess.check_output([*VMEND, "engines"], env=env)

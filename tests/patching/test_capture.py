@@ -1,6 +1,7 @@
 """From a patch script to a patch file."""
 
 import os
+import signal
 import subprocess
 
 import pytest
@@ -158,6 +159,16 @@ def test_a_script_that_finds_the_real_tree(name, source, why, package, capture, 
     outcome = capture(source, name=name)
     assert outcome.status == 1
     assert why in outcome.err
+
+
+def test_a_signal_ends_the_script_and_its_children(package, tmp_path):
+    (script := tmp_path / "script.sh").write_text("sleep 600 &\necho started\nwait\n")
+    words = ["patch", "capture", script, "-o", tmp_path / "p.patch", "--vllm", package]
+    process = subprocess.Popen([*VMEND, *words], stderr=subprocess.PIPE, text=True)
+    assert "started\n" in process.stderr
+    process.terminate()
+    process.communicate(timeout=120)  # the pipe closes only when `sleep` is gone
+    assert process.returncode == 128 + signal.SIGTERM
 
 
 def test_the_output_never_replaces_the_script(vmend_patch, tmp_path):

@@ -44,8 +44,9 @@ class Worker:
         from vllm.utils.math_utils import cdiv
         return cdiv(7, 2)
 
-ray.init(address=sys.argv[1], _node_ip_address="127.0.0.1", log_to_driver=False)
-workers = [Worker.options(runtime_env=each).remote() for each in json.loads(sys.argv[2])]
+job, own = json.loads(sys.argv[2])
+ray.init(address=sys.argv[1], runtime_env=job, _node_ip_address="127.0.0.1", log_to_driver=False)
+workers = [Worker.options(runtime_env=each).remote() for each in own]
 print(json.dumps(ray.get([worker.answer.remote() for worker in workers], timeout=240)))
 """
 
@@ -76,8 +77,8 @@ def cluster(engine, ray_folder):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
 
-        def ask(*runtime_envs):
-            driver = [python, "-c", DRIVER, f"127.0.0.1:{port}", json.dumps(runtime_envs)]
+        def ask(*runtime_envs, job=None):
+            driver = [python, "-c", DRIVER, f"127.0.0.1:{port}", json.dumps([job, runtime_envs])]
             result = subprocess.run(driver, env=env, capture_output=True, text=True, timeout=300)
             assert result.returncode == 0, result.stderr
             return json.loads(result.stdout.splitlines()[-1])
@@ -118,5 +119,6 @@ def test_a_node_started_through_vmend_run(cluster, patch):
 def test_a_stock_node_with_the_overlay_in_runtime_env(cluster, patch, ray_folder, tmp_path):
     subprocess.run([*VMEND, "patch", "export", patch, "-o", tmp_path / "overlay"], check=True)
     overlaid = {"env_vars": {"PYTHONPATH": f"{tmp_path / 'overlay'}:{ray_folder}"}}
+    stock = {"env_vars": {"PYTHONPATH": str(ray_folder)}}
     with cluster() as ask:
-        assert ask(overlaid, None) == [3, 4]
+        assert ask(None, stock, job=overlaid) == [3, 4]

@@ -39,10 +39,12 @@ def main(argv: list[str]) -> int:
     with checker, _working_in(chosen.keep):
         demo.unpack(Path())
         demo.splice_by_hand(Path("export"), Path("head"), Path(_BROKEN.model))
-        return _report_as_json(checker) if chosen.json else _narrate(checker)
+        if chosen.json:
+            return _report_as_json(checker)
+        return _narrate(checker, ["--vllm", chosen.vllm] if chosen.vllm else [])
 
 
-def _narrate(checker: Checker) -> int:
+def _narrate(checker: Checker, vllm: list[str]) -> int:
     _step(
         "1. Break it",
         "ModelOpt exported a tiny Qwen3.5 in NVFP4 and dropped its MTP head. We did what users do: "
@@ -52,19 +54,20 @@ def _narrate(checker: Checker) -> int:
         "2. Check it",
         "On a GPU, vLLM would die of a bare AssertionError. Here it runs its real loader on the "
         "safetensors headers, with a pretend card.",
-        ["check", _BROKEN.model, *_BROKEN.args],
+        ["check", _BROKEN.model, *vllm, *_BROKEN.args],
     )
     print_report(checker.check(_BROKEN))
     say()
     _step(
         "3. Fix it, and check again",
         "The input stays as it is, and no weight is rewritten.",
-        ["fix", _BROKEN.model, "-o", _FIXED, *_BROKEN.args],
+        ["fix", _BROKEN.model, "-o", _FIXED, *vllm, *_BROKEN.args],
     )
     result = fix_with(checker, _BROKEN, _FIXED)
     print_result(result)
     say()
-    say("Now try your own: ", Styled("vmend check MODEL [the flags of `vllm serve`]", "bold"))
+    say("Now try your own folder or Hub id, followed by your flags for `vllm serve`:")
+    say("  ", Styled(shell_line(["vmend", "check", "MODEL", *vllm]), "bold"))
     return result.exit_status()
 
 

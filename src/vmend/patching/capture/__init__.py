@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -121,10 +123,14 @@ def _require_writable(output: Path, package: Path) -> None:
 def _run(command: list[str], script: Path, scratch: Scratch, python: Path | None) -> None:
     environment = scratch.environment(python or Path(sys.executable))
     folder = scratch.working_folder(Path.cwd())
+    # Our stdout is for the answer, so the script prints to stderr.
+    child = subprocess.Popen(command, env=environment, cwd=folder, stdout=2, start_new_session=True)
     try:
-        # Our stdout is for the answer, so the script prints to stderr.
-        status = subprocess.run(command, env=environment, cwd=folder, stdout=2).returncode
+        status = child.wait()
     finally:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
         touched = scratch.restore_real_tree()
     if touched:
         raise RefusedError(
