@@ -118,3 +118,11 @@ def test_will_this_upgrade_break_my_fleet(capsys):
         "Going from 0.24.0 to 0.35.0 cures: a on h100 (precision-mismatch).",
         "Releases on which everything is ok: none.",
     ]
+
+
+def test_a_fleet_s_table_gives_a_reason_for_every_failure(capsys):
+    broken = {("a", release, "b200") for release in ("0.24.0", "0.35.0")}
+    matrix(broken, ["a", "b"], ["0.24.0", "0.35.0"], ["b200"])
+    assert "Ok on no release: a on b200 (precision-mismatch)." in capsys.readouterr().out
+    matrix(broken, ["a", "b"], ["0.24.0"], ["h100", "b200"])
+    assert "a      b200  crashes  precision-mismatch\n" in capsys.readouterr().out

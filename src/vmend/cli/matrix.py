@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from vmend.cli.render import VERDICT_STYLES
@@ -72,14 +72,13 @@ def _one_deployment(rows: Sequence[_Row], releases: Sequence[str]) -> list[list[
 
 def _fleet(rows: Sequence[_Row], releases: Sequence[str]) -> list[list[str | Styled]]:
     """With several releases there is no room for the codes, so the lines below name them."""
-    if len(releases) == 1:
-        return [
-            ["model", "GPU", "verdict", "why"],
-            *([row.name, row.gpu, _verdict(row.reports[0]), _why(row.reports)] for row in rows),
-        ]
-    table: list[list[str | Styled]] = [["model", "GPU", *releases]]
+    alone = len(releases) == 1
+    table: list[list[str | Styled]] = [
+        ["model", "GPU", *(["verdict", "why"] if alone else releases)]
+    ]
     for row in rows:
-        table.append([row.name, row.gpu, *map(_verdict, row.reports)])
+        why = [_why(row.reports)] if alone else []
+        table.append([row.name, row.gpu, *map(_verdict, row.reports), *why])
     return table
 
 
@@ -95,20 +94,26 @@ def _why(reports: Sequence[Report]) -> str:
 
 
 def _answers(rows: Sequence[_Row], releases: Sequence[str]) -> list[str]:
-    """The first release is taken as the one in use, and each other as an upgrade from it."""
     if all(report.verdict == "ok" for row in rows for report in row.reports):
         return ["Everything is ok."]
-    lines = []
-    for at, release in enumerate(releases[1:], 1):
-        for change in ("breaks", "cures", "leaves unknown"):
-            changed = [row for row in rows if _change(row.reports[0], row.reports[at]) == change]
-            if changed and len({row.name for row in rows}) > 1:
-                names = "; ".join(_describe(row, at) for row in changed)
-                lines.append(f"Going from {releases[0]} to {release} {change}: {names}.")
+    lines: list[str] = []
     if len(releases) > 1:
+        if len({row.name for row in rows}) > 1:
+            lines += _upgrades(rows, releases)
         good = [r for at, r in enumerate(releases) if all(_ok(row.reports[at]) for row in rows)]
         lines.append(f"Releases on which everything is ok: {', '.join(good) or 'none'}.")
     return [*lines, "For the findings, give one --vllm and one --gpu, or --json."]
+
+
+def _upgrades(rows: Sequence[_Row], releases: Sequence[str]) -> Iterator[str]:
+    """The first release is taken as the one in use, and each other as an upgrade from it."""
+    for at, release in enumerate(releases[1:], 1):
+        for change in ("breaks", "cures", "leaves unknown"):
+            pairs = (row._replace(reports=[row.reports[0], row.reports[at]]) for row in rows)
+            if changed := [pair for pair in pairs if _change(*pair.reports) == change]:
+                yield f"Going from {releases[0]} to {release} {change}: {_describe(changed)}."
+    if stuck := [row for row in rows if not any(map(_ok, row.reports))]:
+        yield f"Ok on no release: {_describe(stuck)}."
 
 
 def _ok(report: Report) -> bool:
@@ -123,5 +128,5 @@ def _change(before: Report, after: Report) -> str | None:
     return "leaves unknown" if _ok(before) and not _ok(after) else None
 
 
-def _describe(row: _Row, at: int) -> str:
-    return f"{row.name} on {row.gpu} ({_why([row.reports[0], row.reports[at]])})"
+def _describe(rows: Sequence[_Row]) -> str:
+    return "; ".join(f"{row.name} on {row.gpu} ({_why(row.reports)})" for row in rows)

@@ -19,10 +19,7 @@ def find_engine(spec: str | None = None) -> Engine:
         return _default_engine()
     spec = os.fspath(spec)
     if release := releases.parse_release(spec):
-        engine = _unless_hidden(cache.cached_engine(release) or _install(release))
-        if (engine.package / ".vmend").is_dir():
-            progress.notice(f"vLLM {release} has patches baked in; `vmend patch status` lists them")
-        return engine
+        return _release_engine(release)
     python = _interpreter(spec)
     if engine := engine_of(python):
         return engine
@@ -33,6 +30,13 @@ def engine_at_hand(release: str) -> Engine | None:
     """That release, if it can be had without a download."""
     engine = cache.cached_engine(release) or engine_here() or _engine_on_path()
     return engine if engine and releases.parse_release(engine.version) == release else None
+
+
+def _release_engine(release: str) -> Engine:
+    engine = _unless_hidden(cache.cached_engine(release) or _install(release))
+    if (engine.package / ".vmend").is_dir():
+        progress.notice(f"vLLM {release} has patches baked in; `vmend patch status` lists them")
+    return engine
 
 
 def _install(release: str) -> Engine:
