@@ -1,4 +1,4 @@
-"""`graft` and the shard writer against `cp`, on a 4 GB shard and a 400 MB head. Needs 14 GB."""
+"""`graft` and the shard writer against `cp`, on a 4 GB shard and a 400 MB head. Needs 9 GB."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.ratios import VMEND, Ratio, Usage, run
 
 HIDDEN = 4096
-LAYERS = 10  # of 400 MB each
+LAYERS = 10  # with the embedding, 4.0 GB; the head is 434 MB
 Shapes = dict[str, tuple[int, ...]]
 
 # What a splice script does: copy the folder, then load the shard and save it with the head.
@@ -21,23 +21,26 @@ from safetensors.numpy import load_file, save_file
 model, head, out = sys.argv[1:]
 shutil.copytree(model, out)
 shard = out + "/model.safetensors"
-save_file({**load_file(shard), **load_file(head)}, shard)
+tensors = {**load_file(shard), **load_file(head)}
+os.remove(shard)
+save_file(tensors, shard)
 os.fsync(os.open(shard, os.O_RDONLY))
 """
 
 
-def _layer(prefix: str, width: int) -> Shapes:
-    shapes: Shapes = {f"self_attn.{x}_proj": (HIDDEN, HIDDEN) for x in "qo"}
-    shapes |= {f"self_attn.{x}_proj": (HIDDEN // 4, HIDDEN) for x in "kv"}
-    shapes |= {f"mlp.{x}_proj": (width, HIDDEN) for x in ("gate", "up")}
-    shapes |= {"mlp.down_proj": (HIDDEN, width), "input_layernorm": (HIDDEN,)}
+def _layer(prefix: str, hidden: int) -> Shapes:
+    width = hidden * 45 // 16
+    shapes: Shapes = {f"self_attn.{x}_proj": (hidden, hidden) for x in "qo"}
+    shapes |= {f"self_attn.{x}_proj": (hidden // 4, hidden) for x in "kv"}
+    shapes |= {f"mlp.{x}_proj": (width, hidden) for x in ("gate", "up")}
+    shapes |= {"mlp.down_proj": (hidden, width), "input_layernorm": (hidden,)}
     return {f"{prefix}{module}.weight": shape for module, shape in shapes.items()}
 
 
-def _head(width: int) -> Shapes:
+def _head(hidden: int) -> Shapes:
     norms = ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")
-    shapes: Shapes = {f"mtp.{norm}.weight": (HIDDEN,) for norm in norms}
-    return shapes | {"mtp.fc.weight": (HIDDEN, 2 * HIDDEN)} | _layer("mtp.layers.0.", width)
+    shapes: Shapes = {f"mtp.{norm}.weight": (hidden,) for norm in norms}
+    return shapes | {"mtp.fc.weight": (hidden, 2 * hidden)} | _layer("mtp.layers.0.", hidden)
 
 
 def _write_shard(path: Path, shapes: Shapes, sparse: bool) -> None:
@@ -57,27 +60,27 @@ def _write_shard(path: Path, shapes: Shapes, sparse: bool) -> None:
 
 
 def _write_inputs(
-    folder: Path, *, scale: int = 1, broken_head: bool = False
+    folder: Path, *, scale: float = 1, broken_head: bool = False
 ) -> tuple[Path, Path, Path]:
-    """The model, the head and the output's place. Above the usual scale, the inputs are sparse."""
+    """The model, the head and the output's place. At other scales, the inputs are sparse."""
     model, head = folder / "model", folder / "head.safetensors"
     shutil.rmtree(model, ignore_errors=True)
     model.mkdir()
-    width = 11_500 + (scale - 1) * 16_300
-    shapes: Shapes = {"model.embed_tokens.weight": (41_000, HIDDEN)}
+    hidden = round(HIDDEN * math.sqrt(scale) / 4) * 4
+    shapes: Shapes = {"model.embed_tokens.weight": (10 * hidden, hidden)}
     if broken_head:
-        shapes["mtp.norm.weight"] = (HIDDEN,)
+        shapes["mtp.norm.weight"] = (hidden,)
     for number in range(LAYERS):
-        shapes |= _layer(f"model.layers.{number}.", width)
+        shapes |= _layer(f"model.layers.{number}.", hidden)
     config = {
         "model_type": "qwen3_5",
-        "hidden_size": HIDDEN,
+        "hidden_size": hidden,
         "num_hidden_layers": LAYERS,
         "mtp_num_hidden_layers": 1,
     }
     (model / "config.json").write_text(json.dumps(config))
-    _write_shard(model / "model.safetensors", shapes, scale > 1)
-    _write_shard(head, _head(width), scale > 1)
+    _write_shard(model / "model.safetensors", shapes, scale != 1)
+    _write_shard(head, _head(hidden), scale != 1)
     return model, head, folder / "out"
 
 
@@ -113,8 +116,14 @@ def measure(scratch: Path) -> Iterator[Ratio]:
     rewritten, copied = _race([graft, copy], out, 2)
     yield Ratio("`graft` that rewrites the shard", rewritten.seconds, copied.seconds, "`cp`", 1.3)
 
+    # A rewrite of 40 GB would need as much room, so that one is compared with a tenth instead.
+    _write_inputs(scratch, scale=0.1, broken_head=True)
+    [small] = _race([graft], out, 1)
     _write_inputs(scratch, scale=10)
     [large] = _race([graft], out, 1)
-    usual, rewriting, tenfold = (each.peak_bytes / 1e6 for each in (grafted, rewritten, large))
+    usual, rewriting, tenth, tenfold = (
+        usage.peak_bytes / 1e6 for usage in (grafted, rewritten, small, large)
+    )
     yield Ratio("peak memory of `graft`", max(usual, rewriting), 150, "the limit", 1, "MB")
-    yield Ratio("the same at ten times the size", tenfold, usual, "at 4 GB", 1.1, "MB")
+    yield Ratio("peak memory of `graft` at 40 GB", tenfold, usual, "at 4 GB", 1.1, "MB")
+    yield Ratio("peak memory of a rewrite at 4 GB", rewriting, tenth, "at 400 MB", 1.1, "MB")

@@ -14,14 +14,19 @@ from checkpoints import (
     read_shard,
     read_tensors,
     write_index,
+    write_json,
     write_shard,
 )
 from repairs import DONOR, HEADLESS, MTP, assert_sound, contents, fingerprint, read_json
 from repairs import vmend as run_vmend
 
+import vmend
+from vmend.checkpoint import open_checkpoint
 from vmend.deployment import Deployment
 from vmend.errors import InputError, UsageError
 from vmend.findings import Finding
+from vmend.repair.draft import Draft
+from vmend.repair.structure import strip_prefix
 from vmend.verbs.check import Checker
 from vmend.verbs.fix import fix_with
 
@@ -131,6 +136,54 @@ def test_does_not_index_an_adapter(fix, sharded):
     assert not fix(sharded, *MTP, dry_run=True).repairs
 
 
+def test_the_indexed_copy_survives_a_change_of_names(fix, corpus, sharded, tmp_path):
+    for path in sharded.glob("*.safetensors"):
+        write_shard(path, {f"_orig_mod.{n}": tensor for n, tensor in read_shard(path).items()})
+    write_index(sharded)
+    name, tensor = next(iter(read_shard(sharded / FIRST).items()))
+    stale = filled(tensor.dtype, *tensor.shape)
+    write_shard(sharded / LAST, read_shard(sharded / LAST) | {name: stale})
+    stripped, _ = strip_prefix(Draft.of(open_checkpoint(str(sharded))), None)
+    weight_map = json.loads(stripped.texts[INDEX])["weight_map"]
+    assert weight_map[name.removeprefix("_orig_mod.")] == FIRST
+    assert sorted(kinds(fix(sharded, *MTP))) == ["drop-duplicates", "strip-prefix"]
+    assert read_tensors(tmp_path / "out") == read_tensors(corpus / SHARDED)
+
+
+def test_two_copies_do_not_become_one_because_a_stand_in_is_hollow(fix, corpus, tmp_path):
+    model = copy_checkpoint(corpus / "compile-prefix-in-names", tmp_path / "model")
+    write_shard(model / "x.safetensors", {"_orig_mod.model.norm.weight": filled("BF16", 256)})
+    result = fix(model)
+    assert (kinds(result), problems(result)) == (["strip-prefix"], ["duplicate-tensor"])
+
+
+@pytest.mark.parametrize("block", [{}, {"ignore": ["mtp*"]}])
+def test_removes_a_block_that_hides_the_side_file(fix, corpus, tmp_path, block):
+    model = copy_checkpoint(corpus / "quant-config-in-side-file-only", tmp_path / "model")
+    before = read_json(model / "config.json")
+    write_json(model / "config.json", before | {"quantization_config": block})
+    result = fix(model, *MTP)
+    assert (kinds(result), problems(result)) == (["unhide-settings"], [])
+    assert read_json(tmp_path / "out/config.json") == before
+
+
+@pytest.mark.parametrize(
+    ("export", "ignore"),
+    [
+        ("llama-modelopt0.49-fp8", "lm_head"),
+        ("llama-modelopt0.49-fp8", [None, "lm_head"]),
+        ("llama-llmcompressor0.15-fp8dyn", ["re:*mtp", "lm_head"]),
+    ],
+)
+def test_drops_exclusions_that_vllm_cannot_read(fix, corpus, tmp_path, export, ignore):
+    model = copy_checkpoint(corpus / export, tmp_path / "model")
+    with edit_json(model / "config.json") as config:
+        config["quantization_config"]["ignore"] = ignore
+    result = fix(model)
+    assert (kinds(result), result.report.errors) == (["clean-exclusions"], ())
+    assert read_json(tmp_path / "out/config.json")["quantization_config"]["ignore"] == ["lm_head"]
+
+
 def test_saves_a_config_without_its_bom(fix, corpus, sharded, tmp_path):
     config = sharded / "config.json"
     config.write_bytes(b"\xef\xbb\xbf" + config.read_bytes())
@@ -176,7 +229,9 @@ def test_a_missing_head_needs_a_donor(fix, corpus):
 
 
 def test_grafts_on_request_though_mtp_is_off(fix, corpus):
-    assert kinds(fix(corpus / HEADLESS, head_from=corpus / DONOR)) == ["graft-head"]
+    result = fix(corpus / HEADLESS, head_from=corpus / DONOR)
+    assert kinds(result) == ["graft-head"]
+    assert "the new head was not rehearsed" in result.notes[0]
 
 
 def test_keeps_a_sound_head(fix, corpus):
@@ -191,6 +246,25 @@ def test_replaces_a_head_of_the_wrong_size(fix, corpus, sharded, tmp_path):
     assert kinds(fix(sharded, head_from=corpus / DONOR)) == ["graft-head"]
     head = read_tensors(corpus / "qwen35-head-bf16")
     assert read_tensors(tmp_path / "out") == read_tensors(sharded) | head
+
+
+def test_replaces_a_head_whose_block_scales_are_bad(fix, corpus, sharded, tmp_path):
+    last, scale = "model.language_model.layers.3.mlp.down_proj", "mtp.layers.0.mlp.down_proj"
+    with edit_tensors(sharded) as tensors:
+        tensors |= {n.replace(last, scale): t for n, t in tensors.items() if n.startswith(last)}
+        tensors[f"{scale}.weight_scale"] = filled("F8_E4M3", 256, 24, byte=0x7F)
+    deep = Checker(static=True, deep=True)
+    result = fix(sharded, *MTP, head_from=corpus / DONOR, checker=deep)
+    assert (kinds(result)[-1], problems(result)) == ("graft-head", [])
+
+
+def test_the_record_remembers_earlier_repairs(fix, corpus, tmp_path):
+    for model, out in ((corpus / "zero-input-scale", "first"), (tmp_path / "first", "second")):
+        fix(model, lossy=True)
+        (tmp_path / "out").rename(tmp_path / out)
+    fix(tmp_path / "second")
+    earlier = read_json(tmp_path / "out/vmend-repair.json")["earlier"]
+    assert [[r["kind"] for r in each["repairs"]] for each in earlier] == [["replace-scales"], []]
 
 
 def test_refuses_a_donor_that_does_not_fit(fix, corpus, tmp_path):
@@ -262,7 +336,7 @@ def test_running_again_does_not_hide_errors(fix, corpus):
     fix(corpus / HEADLESS, *MTP)
     again = fix(corpus / HEADLESS, *MTP)
     assert (again.status, again.exit_status()) == ("exists", 1)
-    with pytest.raises(UsageError, match="other options"):
+    with pytest.raises(UsageError, match="other vLLM flags"):
         fix(corpus / HEADLESS)
 
 
@@ -280,6 +354,22 @@ def test_without_vllm_it_repairs_and_cannot_tell(without_vllm, corpus):
     assert "No vLLM is at hand" in document["notes"][0]
     again = without_vllm(*words)
     assert (again.returncode, "already made" in again.stdout) == (0, True)
+    other = without_vllm(*words, "--gpu", "b200")
+    assert (other.returncode, "other options (--gpu)" in other.stderr) == (2, True)
+
+
+def test_odd_names_stay_names(corpus, tmp_path, monkeypatch):
+    copy_checkpoint(corpus / "zero-input-scale", tmp_path / "-mödel $(x)")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    [error] = vmend.fix("-mödel $(x)", "-o é").report.errors
+    command = error.remedies[0].command
+    assert command[:5] == ("vmend", "fix", "./-o é", "-o", "./-o é-fixed")
+    assert "replace-scales" in run_vmend(*command[1:]).stdout
+    for out, folder in (("~/out", "home/out"), ("absent/../out", "out")):
+        assert vmend.fix("-o é-fixed", out).report.errors == ()
+        assert_sound(tmp_path / folder)
 
 
 def test_says_that_there_is_nothing_to_fix(without_vllm, corpus, tmp_path):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from checkpoints import copy_checkpoint, edit_tensors, filled, read_tensors
+from checkpoints import copy_checkpoint, edit_json, edit_tensors, filled, read_tensors
 from repairs import DONOR, HEADLESS, MTP, RELEASES, assert_sound, fingerprint, stack_experts
 from repairs import vmend as run_vmend
 
@@ -118,6 +118,14 @@ def test_a_healthy_case_is_not_touched(corpus, tmp_path, case):
 def test_lossy_repairs(vllm, corpus, tmp_path, model):
     result = fix(vllm, corpus, model, tmp_path / "out", lossy=True)
     assert (result.verdict, len(result.repairs)) == ("ok", 1)
+
+
+def test_a_half_excluded_head(vllm, corpus, tmp_path):
+    """vLLM stops as it builds the drafter, so only the files can tell what to exclude."""
+    model = copy_checkpoint(corpus / "bf16-head-on-fp8", tmp_path / "model")
+    with edit_json(model / "config.json") as config:
+        config["quantization_config"]["ignore"].append("mtp.layers.0.self_attn.q_proj")
+    assert fix(vllm, corpus, model, tmp_path / "out", MTP).verdict == "ok"
 
 
 def test_a_donor_with_stacked_experts(vllm, corpus, tmp_path):

@@ -124,6 +124,32 @@ def test_declares_the_head_again(corpus, tmp_path, donor, lost):
     assert read_json(tmp_path / "out/config.json")["text_config"]["mtp_num_hidden_layers"] == 1
 
 
+def test_the_settings_of_the_head_come_along_and_no_others(corpus, tmp_path):
+    donor = copy_checkpoint(corpus / DONOR, tmp_path / "donor")
+    with edit_json(donor / "config.json") as config:
+        config["text_config"] |= {"mtp_layer_types": ["full_attention"], "rope_scaling": {}}
+    vmend.graft(corpus / HEADLESS, donor, tmp_path / "out")
+    own = read_json(corpus / HEADLESS / "config.json")["text_config"]
+    grafted = read_json(tmp_path / "out/config.json")["text_config"]
+    assert grafted == own | {"mtp_layer_types": ["full_attention"]}
+
+
+def renamed_head(corpus, tmp_path, prefix):
+    head = head_of(corpus / DONOR)
+    write_shard(tmp_path / "head.safetensors", {prefix + name: t for name, t in head.items()})
+    return tmp_path / "head.safetensors"
+
+
+def test_a_donor_that_was_saved_in_a_wrapper(corpus, tmp_path):
+    vmend.graft(corpus / HEADLESS, renamed_head(corpus, tmp_path, "_orig_mod."), tmp_path / "out")
+    assert head_of(tmp_path / "out") == head_of(corpus / DONOR)
+
+
+def test_refuses_names_that_vllm_would_skip(corpus, tmp_path):
+    donor = renamed_head(corpus, tmp_path, "language_model.")
+    assert "from mtp.* only" in refusal(corpus / HEADLESS, donor, tmp_path)
+
+
 def test_stacked_experts(corpus, tmp_path):
     donor = copy_checkpoint(corpus / "qwen35moe-head-bf16", tmp_path / "donor")
     with edit_tensors(donor) as tensors:
@@ -133,11 +159,12 @@ def test_stacked_experts(corpus, tmp_path):
     assert open_checkpoint(str(tmp_path / "out")).quantization.excludes("mtp.layers.0.mlp.experts")
 
 
-@pytest.mark.parametrize("donor_depth", [2, 3])
-def test_an_inline_head_follows_the_last_layer(tmp_path, donor_depth):
+@pytest.mark.parametrize("file", ["", "model.safetensors"])
+@pytest.mark.parametrize("donor_depth", [1, 2, 3])
+def test_an_inline_head_follows_the_last_layer(tmp_path, donor_depth, file):
     model = inline_model(tmp_path / "model", head=False, fp8=True)
     donor = inline_model(tmp_path / "donor", depth=donor_depth)
-    vmend.graft(model, donor, tmp_path / "out")
+    vmend.graft(model, donor / file, tmp_path / "out")
 
     theirs = head_of(donor, f"model.layers.{donor_depth}.")
     moved = {name.replace(f".{donor_depth}.", ".2.", 1): t for name, t in theirs.items()}

@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import resource
+import shlex
 import shutil
 import signal
 import subprocess
@@ -71,6 +72,7 @@ def test_shards_are_shared_and_small_files_are_not(inputs, out):
 def test_copy_makes_the_output_independent(inputs, out):
     result = vmend.graft(*inputs, out, copy=True)
     assert all(path.stat().st_nlink == 1 for path in out.iterdir())
+    assert action_of(result, BACKBONE) == "copied"
     assert not result.notes
     assert (out / BACKBONE).read_bytes() == (inputs[0] / "model.safetensors").read_bytes()
 
@@ -127,11 +129,16 @@ def test_folders_come_along_but_not_git(corpus, tmp_path, out):
     for folder in (model / "1_Pooling", model / ".git", tmp_path / "dense"):
         folder.mkdir()
         (folder / "config.json").write_text("{}")
+    (model / "3_Normalize").mkdir()
+    (model / "up").symlink_to(tmp_path)
     (model / "2_Dense").symlink_to(tmp_path / "dense")
     (model / "1_Pooling" / "loop").symlink_to(model)
     vmend.graft(model, corpus / DONOR, out)
     nested = {name for name in contents(out) if "/" in name}
     assert nested == {"1_Pooling/config.json", "2_Dense/config.json"}
+    assert (out / "3_Normalize").is_dir()
+    with pytest.raises(UsageError, match="lies inside"):
+        vmend.graft(model, corpus / DONOR, tmp_path / "dense" / "out")
     assert_sound(out)
 
 
@@ -297,15 +304,30 @@ def test_everything_is_synced_before_it_is_published(inputs, out, monkeypatch):
     assert synced[-1] == (out.parent.stat().st_ino, True)
 
 
-def test_a_disk_without_room_is_refused_before_writing(inputs, out):
-    script = 'mount -t tmpfs -o size=2m tmpfs "$0" || exit 99; "$@"; s=$?; ls -A "$0"; exit $s'
-    command = ["unshare", "-rm", "sh", "-c", script, out.parent]
+def graft_on_a_mount(mount, folder, inputs, out, *flags):
+    """In a mount namespace of its own. What is left beside the output goes to stdout."""
+    script = f'{mount} "$0" || exit 99; "$@"; s=$?; ls -A {shlex.quote(str(out.parent))}; exit $s'
+    command = ["unshare", "-rm", "sh", "-c", script, folder]
     if not shutil.which("unshare") or subprocess.run([*command, "true"]).returncode:
-        pytest.skip("no file system can be mounted here; the next test still runs")
-    command += [sys.executable, "-m", "vmend", *graft_words(inputs, out)]
-    done = subprocess.run(command, capture_output=True, text=True)
+        pytest.skip("no file system can be mounted here; other tests imitate the same fault")
+    command += [sys.executable, "-m", "vmend", *graft_words(inputs, out), *flags]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_a_disk_without_room_is_refused_before_writing(inputs, out):
+    small = "mount -t tmpfs -o size=2m tmpfs"
+    done = graft_on_a_mount(small, out.parent, inputs, out)
     assert (done.returncode, done.stdout) == (1, "")
     assert "not enough space" in done.stderr
+    plan = graft_on_a_mount(small, out.parent, inputs, out, "--dry-run", "--json")
+    assert "not enough space" in json.loads(plan.stdout)["notes"][0]
+
+
+def test_inputs_on_a_read_only_mount(inputs, out):
+    """Unlike a file's mode, this stops root too."""
+    done = graft_on_a_mount('mount -o bind,ro "$0"', inputs[0].parent, inputs, out)
+    assert done.returncode == 0, done.stderr
+    assert read_tensors(out).items() >= read_tensors(inputs[0]).items()
 
 
 @pytest.mark.parametrize("limit", [1000, 500_000])

@@ -6,8 +6,6 @@ from vmend.cli.options import add_gpu, add_json, add_vllm, new_parser, parse_wit
 from vmend.cli.repairs import add_output, print_result
 from vmend.cli.terminal import emit
 
-__all__ = ["main", "print_result"]
-
 
 def main(argv: list[str]) -> int:
     parser = new_parser(

@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from vmend.cli.terminal import Style, Styled, one_line, plural, say, say_wrapped, size
+from vmend.cli.terminal import Style, Styled, one_line, plural, say, say_wrapped, shell_line, size
 
 if TYPE_CHECKING:
     from vmend.repair.result import Result
 
+_MTP = ("--speculative-config", '{"method":"mtp","num_speculative_tokens":1}')
 _DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -29,7 +30,7 @@ def add_output(parser: argparse.ArgumentParser, *, donor_required: bool) -> None
         help="print the plan, the config diff and the bytes to be written; write nothing",
     )
     parser.add_argument(
-        "--copy", action="store_true", help="copy unchanged shards instead of hard-linking them"
+        "--copy", action="store_true", help="copy unchanged shards instead of linking them"
     )
 
 
@@ -50,12 +51,17 @@ def print_result(result: Result) -> None:
         say()
         planned = result.status == "planned"
         print_report(result.report, title=f"{result.out}, as planned" if planned else None)
+    elif result.status == "written":
+        from vmend.repair.offers import as_operand
+
+        say(Styled("help", "cyan"), ": vLLM has not seen the result. To rehearse it:")
+        say("  ", Styled(shell_line(["vmend", "check", as_operand(result.out), *_MTP]), "bold"))
 
 
 def _print_repairs(result: Result) -> None:
     if not result.repairs:
         left = result.report is not None and result.report.errors
-        say("no repair applies" if left else "nothing to fix")
+        say("no repair was made" if left else "nothing to fix")
     for repair in result.repairs:
         label = Styled(f"repair[{repair.kind}]", "green")
         say_wrapped([label, ": "], repair.description, indent="  ")

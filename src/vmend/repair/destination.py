@@ -21,11 +21,16 @@ class Destination:
         self.shown = os.fspath(out)
         if not self.shown or "\0" in self.shown:
             raise UsageError(f"the output needs a folder name, not {self.shown!r}")
-        self._given = Path(self.shown)
-        self.path = Path(os.path.realpath(self.shown))
+        self._given = Path(os.path.expanduser(self.shown))
+        self.path = Path(os.path.realpath(self._given))
         # Cut short, so that the longest legal name still leaves room for ours.
         checksum = zlib.crc32(os.fsencode(self.path.name))
         self._work_prefix = f".{self.path.name[:40]}.vmend-{checksum:08x}"
+
+    @property
+    def nearest_folder(self) -> Path:
+        """The parent, or what exists of it."""
+        return next(folder for folder in self.path.parents if os.path.lexists(folder))
 
     def exists(self) -> bool:
         return os.path.lexists(self._given) or os.path.lexists(self.path)
@@ -50,7 +55,7 @@ class Destination:
 
     def refuse_unwritable(self) -> None:
         """Fail now rather than after the checks."""
-        nearest = next(folder for folder in self.path.parents if os.path.lexists(folder))
+        nearest = self.nearest_folder
         if not nearest.is_dir():
             raise UsageError(f"cannot create {self.shown}: {nearest} is not a folder")
         if not os.access(nearest, os.W_OK | os.X_OK):
@@ -93,12 +98,17 @@ class Destination:
             shutil.rmtree(staging, ignore_errors=True)
 
     def refuse_without_room(self, needed: int) -> None:
-        usage = shutil.disk_usage(self.path.parent)
-        if usage.total and usage.free < needed:  # some network mounts report no size at all
-            raise RefusedError(
-                f"not enough space for {self.shown}: it needs {needed:,} bytes, "
-                f"and {self.path.parent} has {usage.free:,} free"
-            )
+        if lack := self.lack_of_room(needed):
+            raise RefusedError(lack)
+
+    def lack_of_room(self, needed: int) -> str | None:
+        usage = shutil.disk_usage(self.nearest_folder)
+        if not usage.total or usage.free >= needed:  # some network mounts report no size at all
+            return None
+        return (
+            f"not enough space for {self.shown}: it needs {needed:,} bytes, "
+            f"and {self.nearest_folder} has {usage.free:,} free"
+        )
 
     def _work_files(self, suffix: str) -> list[Path]:
         names = os.listdir(self.path.parent) if os.access(self.path.parent, os.R_OK) else []

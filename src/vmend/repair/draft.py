@@ -19,6 +19,7 @@ from vmend.checkpoint.formats import read_quantization
 from vmend.checkpoint.heads import find_head
 from vmend.checkpoint.index import gaps_in_series
 from vmend.checkpoint.modules import group_modules, stored_precision
+from vmend.repair.inputs import Listing, list_input
 from vmend.repair.shard import NewShard, Piece
 
 RECORD = "vmend-repair.json"
@@ -28,6 +29,7 @@ _SINGLE_FILE = "model.safetensors"
 @dataclass(frozen=True, eq=False)
 class Draft:
     source: Checkpoint
+    listing: Listing  # of the source
     shards: Mapping[str, Shard | NewShard]  # those that vLLM will read; a Shard is kept as it is
     lost: Mapping[str, str]  # what the index lists in files that are missing or unreadable
     edited: Mapping[str, Json] = field(default_factory=dict)  # configs, by file name
@@ -41,7 +43,7 @@ class Draft:
         listed = source.index.weight_map if source.index else {}
         unsound = {file for file in set(listed.values()) if posixpath.normpath(file) not in sound}
         lost = {name: file for name, file in listed.items() if file in unsound}
-        return cls(source, shards, lost, spent=frozenset({*shards, RECORD}))
+        return cls(source, list_input(source), shards, lost, spent=frozenset({*shards, RECORD}))
 
     # What vLLM would find
 
@@ -78,6 +80,17 @@ class Draft:
         if isinstance(shard, NewShard):
             return shard.pieces[name]
         return Piece(name, shard.tensors[name], self.source)
+
+    def pieces(self) -> Iterator[tuple[str, Piece]]:
+        """Every copy of every tensor, with its file."""
+        for file, shard in self.shards.items():
+            yield from ((file, piece) for piece in self._pieces_of(shard))
+
+    def is_indexed(self, piece: Piece) -> bool:
+        """Whether the source's index names this copy, whatever it is called by now."""
+        index, stored = self.source.index, piece.tensor
+        listed = index.weight_map.get(stored.name) if index else None
+        return piece.origin is self.source and posixpath.normpath(listed or "") == stored.file
 
     @property
     def unread(self) -> list[Shard]:
@@ -153,7 +166,7 @@ class Draft:
     @cached_property
     def kept(self) -> dict[str, str]:
         """The files whose bytes stay the same: the name in the output, and that in the source."""
-        others = (n for n in self.source.files if n not in self.spent and n not in self.texts)
+        others = (n for n in self.listing.files if n not in self.spent and n not in self.texts)
         shards = {name: s.name for name, s in self.shards.items() if isinstance(s, Shard)}
         return {**{name: name for name in others}, **shards}
 
@@ -168,10 +181,9 @@ class Draft:
     @cached_property
     def _weight_map(self) -> dict[str, str]:
         files = {name: file for file, shard in self.shards.items() for name in shard.tensors}
-        # Of two copies, the one that the old index names stays the one that counts.
-        for name, file in (self.source.index.weight_map if self.source.index else {}).items():
-            if file in self.shards and name in self.shards[file].tensors:
-                files[name] = file
+        if len(files) < sum(len(shard.tensors) for shard in self.shards.values()):
+            # Of two copies, the one that the old index names stays the one that counts.
+            files.update((p.name, file) for file, p in self.pieces() if self.is_indexed(p))
         return files
 
     def _index(self) -> Json:

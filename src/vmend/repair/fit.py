@@ -36,6 +36,11 @@ def config_differences(donor: Checkpoint, head: Head, target: Draft) -> Iterator
         yield f"its head is stored as {head.prefix}*, and the {ours} family's as {wanted}"
     elif not theirs and not layout and not (target.head and target.head.key):
         yield f"the model declares no head, and its family, {ours}, is not known to have one"
+    if layout and "qwen3_5" in layout.families and head.layout == layout:
+        # vLLM skips other names. Tools that give them, such as MLX, change the values too.
+        strays = (name for name in head.tensors if not name.startswith(layout.prefix))
+        if stray := next(strays, None):
+            yield f"it has {stray}, and vLLM reads this family's head from {layout.prefix}* only"
     for key, label in _SIZES.items():
         values = setting(donor.config, key), setting(target.config, key)
         if None not in values and values[0] != values[1]:

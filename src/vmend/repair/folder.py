@@ -25,7 +25,7 @@ _OTHER_FORMATS = (".bin", ".pt", ".pth", ".gguf", ".h5", ".msgpack", ".onnx", ".
 
 def plan_files(draft: Draft, parent: Path, *, copy: bool) -> list[OutputFile]:
     """What `write_files` would do below `parent`, as far as can be told without trying."""
-    device = next(path for path in (parent, *parent.parents) if path.exists()).stat().st_dev
+    device = parent.stat().st_dev
     files = _new_files(draft)
     for name, (old, size) in _kept_files(draft).items():
         path = _where_it_lies(draft.source, old)
@@ -45,11 +45,13 @@ def write_files(
 
     files = _new_files(draft)
     require_room(sum(file.size for file in files))
+    for name in draft.listing.folders:
+        _place(folder, name).mkdir()
     for name, (old, size) in _kept_files(draft).items():
         target = _place(folder, name)
         action: Action | None = None
-        if _is_heavy(name, size):
-            action = transfer.share(_fetch(draft.source, old), target, hard_link=not copy)
+        if not copy and _is_heavy(name, size):
+            action = transfer.share(_fetch(draft.source, old), target)
         files.append(OutputFile(name, action or "copied", size, old))
 
     unwritten = [file for file in files if file.action in ("copied", "written")]

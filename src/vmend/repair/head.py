@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import copy
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
-from typing import Any
 
-from vmend.checkpoint import Checkpoint, Head
-from vmend.checkpoint.documents import CONFIG, Json, section, setting
-from vmend.checkpoint.heads import DECLARING_KEYS
+from vmend.checkpoint import Checkpoint
+from vmend.checkpoint.documents import CONFIG, Json
 from vmend.checkpoint.modules import is_embedding
 from vmend.errors import InputError
-from vmend.repair.donor import DonorHead, take_head
+from vmend.repair.declaration import declared
+from vmend.repair.donor import take_head
 from vmend.repair.draft import Draft
+from vmend.repair.drafter_names import drafter_names
 from vmend.repair.fit import config_differences, tensor_differences
 from vmend.repair.result import Repair
 
@@ -29,7 +27,7 @@ def graft_head(draft: Draft, donor: Checkpoint) -> tuple[Draft, Repair]:
     refuse_donor(donor, config_differences(donor, taken.head, draft))
 
     replaced = bool(draft.head and draft.head.tensors)
-    config, notes = _declared(draft.config, taken)
+    config, notes = declared(draft.config, taken)
     if config != draft.config:
         draft = draft.with_documents({CONFIG: config})
     draft = _without_head(draft).with_side_file("mtp", taken.pieces)
@@ -79,65 +77,13 @@ def _with_exclusions(draft: Draft, notes: list[str]) -> Draft:
         return draft
     modules = {name.rpartition(".")[0] for name in head.tensors}
     matrices = sorted(m for m in modules if m in draft.stored and not is_embedding(m))
+    asked = drafter_names(draft.config, matrices)
     changes: dict[str, Json] = {}
     if quantized := [module for module in matrices if draft.stored[module]]:
-        changes = settings.include(quantized)
+        changes = settings.include(quantized, {m: asked[m] for m in quantized if m in asked})
         settings = settings.edited(changes)
     if plain := [module for module in matrices if not draft.stored[module]]:
-        changes |= (excluded := settings.exclude(plain))
+        changes |= (excluded := settings.exclude(plain, asked))
         if excluded:
             notes.append(f"its unquantized modules are now listed under `{settings.exclusion_key}`")
     return draft.with_documents(changes)
-
-
-def _declared(config: Json, taken: DonorHead) -> tuple[Json, list[str]]:
-    """The config with the head declared, and with its per-layer lists covering the head."""
-    config, notes = copy.deepcopy(config), []
-    text = section(config, "text_config") or config
-    key = _declaring_key(config, taken.head)
-    declared = setting(config, key)
-    if type(declared) is not int or declared < (taken.layers if taken.checkpoint.config else 1):
-        text[key] = declared = taken.layers
-        if key in config:
-            config[key] = declared
-        notes.append(f"{CONFIG} now declares the head: `{key}` is {declared}")
-    depth = text.get("num_hidden_layers")
-    if type(depth) is int:
-        for name, values, how in [*_list_extensions(text, depth, declared, taken)]:
-            text[name] = [*text[name], *values]
-            notes.append(f"`{name}` now covers the head, {how}")
-    return config, notes
-
-
-def _declaring_key(config: Json, head: Head) -> str:
-    in_use = (key for key in DECLARING_KEYS if setting(config, key))
-    zeroed = (key for key in DECLARING_KEYS if setting(config, key) is not None)
-    qwen35 = str(config.get("model_type")).startswith("qwen3_5")
-    usual = "mtp_num_hidden_layers" if qwen35 else "num_nextn_predict_layers"
-    return next(in_use, None) or head.key or next(zeroed, usual)
-
-
-def _list_extensions(
-    text: Json, depth: int, layers: int, taken: DonorHead
-) -> Iterator[tuple[str, list[Any], str]]:
-    """Exporters cut per-layer lists to the model's own layers; some families index past them."""
-    donor = taken.checkpoint.config
-    donor_depth = setting(donor, "num_hidden_layers")
-    for name, ours in text.items():
-        if not isinstance(ours, list) or len(ours) != depth or "token" in name:
-            continue
-        theirs = setting(donor, name)
-        if isinstance(theirs, list) and type(donor_depth) is int:
-            if donor_depth < len(theirs) <= donor_depth + layers:
-                yield name, theirs[donor_depth:], "with the donor's values"
-        elif not donor and "step3p" in taken.head.layout.families and name != "architectures":
-            yield name, _continued(ours, layers), "by a guess, since the donor has no config"
-
-
-def _continued(values: list[Any], count: int) -> list[Any]:
-    """The next values of a list that repeats; else its commonest value."""
-    for period in range(1, len(values) // 2 + 1):
-        if values[period:] == values[:-period]:
-            return [values[(len(values) + n) % period] for n in range(count)]
-    counts = Counter(map(repr, values))
-    return [max(values, key=lambda value: counts[repr(value)])] * count

@@ -7,17 +7,22 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from vmend.findings import Finding, Remedy
+from vmend.repair.settings import hidden_settings, usable_exclusions
 
 if TYPE_CHECKING:
     from vmend.checkpoint import Checkpoint, Head
     from vmend.deployment import Deployment
+    from vmend.repair.draft import Draft
 
 Kind = Literal[
     "reencode",
+    "unhide-settings",
+    "clean-exclusions",
     "rebuild-index",
     "drop-duplicates",
     "strip-prefix",
     "graft-head",
+    "declare-head",
     "exclude",
     "include",
     "replace-scales",
@@ -27,10 +32,13 @@ Kind = Literal[
 # In the order in which they are tried: files and names first, since the others rely on them.
 DESCRIPTIONS: dict[Kind, str] = {
     "reencode": "save it as plain UTF-8",
+    "unhide-settings": "remove the block that hides the quantization settings",
+    "clean-exclusions": "drop the exclusions that vLLM cannot read, and add those that it needs",
     "rebuild-index": "rebuild the index",
     "drop-duplicates": "drop the stale copies",
     "strip-prefix": "strip the prefix from the tensor names",
     "graft-head": "graft the head of the model that this one was made from",
+    "declare-head": "declare the stored head in the config",
     "exclude": "exclude these modules where vLLM reads exclusions",
     "include": "stop excluding these modules",
     "replace-scales": "take the scale from its neighbours, which changes numbers",
@@ -55,13 +63,20 @@ _BY_CODE: dict[str, Kind] = {
 # What another head would cure, when it is found in the head alone.
 _BROKEN_TENSORS = (
     *("weights-missing", "shape-mismatch", "unexpected-tensor", "scale-missing", "bad-scale"),
-    *("shard-missing", "shard-truncated"),
+    *("shard-missing", "shard-truncated", "duplicate-tensor"),
 )
 
 
-def kinds_of_repair(finding: Finding, head: Head | None, unread_files: bool) -> list[Kind]:
+def kinds_of_repair(finding: Finding, files: Checkpoint | Draft, unread_files: bool) -> list[Kind]:
     """The repairs that may cure a finding. `unread_files`: does the index leave any file out?"""
+    head = files.head
+    if finding.code == "precision-mismatch" and hidden_settings(files.quantization):
+        return ["unhide-settings"]
     kinds = [kind for fact, kind in _BY_FACT.items() if finding._facts.get(fact)]
+    if finding.code == "config-rejected" and usable_exclusions(files.quantization) is not None:
+        kinds.append("clean-exclusions")
+    if is_drafter_crash(finding) and head and head.tensors and not head.layers:
+        kinds.append("declare-head")
     if finding.code in _BY_CODE and finding.fault != "flag":
         kinds.append(_BY_CODE[finding.code])
     # A missing file's tensors may be in another file, or not be needed.
@@ -75,6 +90,11 @@ def kinds_of_repair(finding: Finding, head: Head | None, unread_files: bool) -> 
     if is_broken_head(finding, head):
         kinds.append("graft-head")
     return kinds
+
+
+def is_drafter_crash(finding: Finding) -> bool:
+    """An error of vLLM's own, as it builds or first runs the drafter."""
+    return finding.code == "engine-error" and finding.role == "drafter"
 
 
 def is_broken_head(finding: Finding, head: Head | None) -> bool:
@@ -96,19 +116,19 @@ def offer(
     `options` are our own, such as `--vllm X`.
     """
     unread = len(checkpoint.candidates) > len(checkpoint.loaded_shards)
-    kinds = kinds_of_repair(finding, checkpoint.head, unread)
+    kinds = kinds_of_repair(finding, checkpoint, unread)
     if not kinds:
         return None
     description = DESCRIPTIONS[kinds[0]]
     model, args = deployment.model, deployment.args
     if is_about_drafter(finding, deployment):
         model, args = str(deployment.flags.drafter), ()
-        description += ", in the drafter; then name the output in --speculative-config"
+        description += ", in the drafter; then check the model with that output as its drafter"
 
     if checkpoint.revision is not None:
         out = _free_name(model.rpartition("/")[2])
     else:
-        model = _as_operand(os.path.join(deployment.base or "", model))
+        model = as_operand(os.path.join(deployment.base or "", model))
         named = os.path.basename(model.rstrip("/")) not in ("", ".", "..")
         out = _free_name(model.rstrip("/") if named else os.path.abspath(model))
     command = ["vmend", "fix", model, "-o", out]
@@ -119,7 +139,8 @@ def offer(
     return Remedy("repair", description, (*command, *options, *args))
 
 
-def _as_operand(path: str) -> str:
+def as_operand(path: str) -> str:
+    """The path, spelled so that no parser takes it for a flag."""
     return f"./{path}" if path.startswith("-") else path
 
 

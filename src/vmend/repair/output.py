@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -15,7 +15,9 @@ from vmend.errors import RefusedError, UsageError
 from vmend.repair.destination import Destination
 from vmend.repair.draft import Draft
 from vmend.repair.folder import plan_files, write_files
-from vmend.repair.record import describe_input, input_path, read_record, write_record
+from vmend.repair.inputs import describe_input, places_of
+from vmend.repair.offers import as_operand
+from vmend.repair.record import read_record, write_record
 from vmend.repair.result import Repair, Result, Status
 
 
@@ -35,9 +37,15 @@ class Output:
         self._command = command
         self._model, self._donor, self._copy = model, donor, copy
         self._destination = Destination(out)
-        self._destination.refuse_overlap([*_paths(model), *_paths(donor), *also_read])
+        self._destination.refuse_overlap([*places_of(model), *places_of(donor), *also_read])
         self._inputs = self._describe_inputs()
         self._request = {"command": command, **self._inputs, "copy": copy, **(options or {})}
+
+    def path_from(self, base: Path | None) -> str:
+        """A way to the output from `base`: as the user spelled it, if that leads there."""
+        shown = self._destination.shown
+        plain = base is None and not shown.startswith("~") and ".." not in Path(shown).parts
+        return as_operand(shown) if plain else str(self._destination.path)
 
     def already_made(self) -> Result | None:
         """The result of the same command, if that made the output. Anything else is refused."""
@@ -66,8 +74,10 @@ class Output:
         return made
 
     def plan(self, draft: Draft, repairs: Sequence[Repair]) -> Result:
-        files = plan_files(draft, self._destination.path.parent, copy=self._copy)
-        return replace(self.result("planned", repairs), files=tuple(files), diff=_diff(draft))
+        files = plan_files(draft, self._destination.nearest_folder, copy=self._copy)
+        result = replace(self.result("planned", repairs), files=tuple(files), diff=_diff(draft))
+        lack = self._destination.lack_of_room(result.bytes_written)
+        return replace(result, notes=(f"There is {lack}.",)) if lack else result
 
     def write(self, draft: Draft, repairs: Sequence[Repair]) -> Result:
         destination, diff = self._destination, _diff(draft)
@@ -77,7 +87,7 @@ class Output:
             with destination.staged() as folder:
                 room = destination.refuse_without_room
                 files = write_files(draft, folder, copy=self._copy, require_room=room)
-                write_record(folder, self._request, repairs, files, diff)
+                write_record(folder, self._request, repairs, files, diff, self._model)
                 if self._describe_inputs() != self._inputs:
                     raise RefusedError("an input changed while it was being read; run this again")
         result = replace(self.result("written", repairs), files=tuple(files), diff=diff)
@@ -98,15 +108,6 @@ class Output:
         return {"model": describe_input(self._model), "head_from": donor}
 
 
-def _paths(checkpoint: Checkpoint | None) -> Iterator[Path]:
-    """Everything on this machine that belongs to an input, with what its links lead to."""
-    if checkpoint is not None and checkpoint.folder is not None:
-        path = input_path(checkpoint)
-        yield path
-        if path.is_dir():
-            yield from (entry for entry in path.iterdir() if entry.is_symlink())
-
-
 def _difference(made: Json, wanted: Json) -> str | None:
     for key, value in wanted.items():
         old = made.get(key)
@@ -115,7 +116,7 @@ def _difference(made: Json, wanted: Json) -> str | None:
         if key == "command":
             return f"`vmend {old}` made it"
         if key not in ("model", "head_from"):
-            return "was made with other options"
+            return f"was made with other {'vLLM flags' if key == 'args' else f'options (--{key})'}"
         role = "model" if key == "model" else "donor"
         same_place = isinstance(old, dict) and value and old.get("path", 0) == value.get("path")
         return f"the {role} has changed since" if same_place else f"was made from another {role}"

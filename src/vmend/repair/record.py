@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,30 +38,13 @@ class Record:
         return next((name for name in self.digests if now.get(name) != self.digests[name]), None)
 
 
-def describe_input(checkpoint: Checkpoint) -> Json:
-    """Enough to tell whether an input is still the same, without reading its weights."""
-    if checkpoint.folder is None or checkpoint.revision is not None:
-        return {"hub": checkpoint.name, "revision": checkpoint.revision}
-    stamps = []
-    for name in checkpoint.source.all_files():
-        try:
-            status = (checkpoint.folder / name).stat()
-        except OSError:
-            continue  # a broken link, which the check reports
-        stamps.append((name, status.st_size, status.st_mtime_ns))
-    stamp = hashlib.sha256(json.dumps(stamps).encode()).hexdigest()
-    return {"path": os.path.realpath(input_path(checkpoint)), "stamp": stamp}
-
-
-def input_path(checkpoint: Checkpoint) -> Path:
-    """A local checkpoint's folder, or its file if one file was named."""
-    assert checkpoint.folder is not None
-    only = checkpoint.folder / os.path.basename(checkpoint.name)
-    return only if checkpoint.top_files == [only.name] else checkpoint.folder
-
-
 def write_record(
-    folder: Path, request: Json, repairs: Sequence[Repair], files: Sequence[OutputFile], diff: str
+    folder: Path,
+    request: Json,
+    repairs: Sequence[Repair],
+    files: Sequence[OutputFile],
+    diff: str,
+    model: Checkpoint,
 ) -> None:
     document = {
         "format": FORMAT,
@@ -72,9 +54,21 @@ def write_record(
         "diff": diff,
         "files": [vars(file) for file in files],
         "sha256": _digests(folder, files),
+        "earlier": _history(model),
     }
     with (folder / RECORD).open("x", encoding="ascii") as file:
         file.write(json.dumps(document, indent=2) + "\n")
+
+
+def _history(model: Checkpoint) -> list[Json]:
+    """The repairs that made the input, oldest first: a lossy one must not be forgotten."""
+    try:
+        record = model.read_json(RECORD) if RECORD in model.top_files else {}
+    except InputError:
+        return []
+    earlier = record.get("earlier")
+    last = {key: record[key] for key in ("vmend", "request", "repairs") if key in record}
+    return [*(earlier if isinstance(earlier, list) else ()), *([last] if last else ())]
 
 
 def read_record(folder: Path) -> Record | None:

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vmend.checkpoint import Checkpoint
-from vmend.deployment import Deployment
 from vmend.errors import RefusedError
 from vmend.findings import Finding, Report
-from vmend.repair import activation_scales, exclusions, fused_scales, structure
+from vmend.repair import activation_scales, configs, exclusions, fused_scales, structure
 from vmend.repair.draft import Draft
 from vmend.repair.head import graft_head, needs_head, refuse_donor
 from vmend.repair.offers import (
@@ -19,12 +18,16 @@ from vmend.repair.offers import (
     Kind,
     is_about_drafter,
     is_broken_head,
+    is_drafter_crash,
     kinds_of_repair,
 )
 from vmend.repair.result import Repair
+from vmend.repair.stand_in import DraftChecker
 
 _UNITS: dict[Kind, Callable[[Draft, Finding], tuple[Draft, Repair]]] = {
-    "reencode": structure.reencode,
+    "reencode": configs.reencode,
+    "unhide-settings": configs.unhide_settings,
+    "clean-exclusions": configs.clean_exclusions,
     "rebuild-index": structure.rebuild_index,
     "drop-duplicates": structure.drop_duplicates,
     "strip-prefix": structure.strip_prefix,
@@ -44,6 +47,10 @@ class State(NamedTuple):
     report: Report
     repairs: tuple[Repair, ...] = ()
 
+    @property
+    def grafted(self) -> bool:
+        return any(repair.kind == "graft-head" for repair in self.repairs)
+
 
 class Step(NamedTuple):
     kind: Kind
@@ -58,8 +65,7 @@ class Step(NamedTuple):
 
 @dataclass
 class Rounds:
-    check: Callable[[Draft], Report]
-    deployment: Deployment
+    drafts: DraftChecker
     donor: Checkpoint | None = None
     lossy: bool = False
     # Why each finding was not repaired, by its symptoms.
@@ -67,12 +73,22 @@ class Rounds:
     _tried: set[object] = field(default_factory=set)
 
     def run(self, draft: Draft) -> State:
-        state = self._settle(State(draft, self.check(draft)), frozenset(), 0)
-        if self.donor and any(repair.kind == "graft-head" for repair in state.repairs):
+        state = self._settle(State(draft, self.drafts.quick(draft)), frozenset(), 0)
+        if self.donor and not state.grafted and self._has_bad_block_scales(draft):
+            state = self._settle(self._attempt(state, Step("graft-head", None), 0), frozenset(), 0)
+        if self.donor and state.grafted:
             # The loader sees what the headers cannot.
             broken = (f for f in self._own(state.report) if is_broken_head(f, state.draft.head))
             refuse_donor(self.donor, (f.message for f in broken if f.code != "bad-scale"))
         return state
+
+    def _has_bad_block_scales(self, draft: Draft) -> bool:
+        """In the head. The rounds do not read block scales, even under `--deep`."""
+        head = draft.head
+        if head is None or not any(is_so and head.owns(m) for m, is_so in draft.stored.items()):
+            return False
+        found = self._own(self.drafts.full(draft, offer_patches=False))
+        return any(f.code == "bad-scale" and is_broken_head(f, head) for f in found)
 
     def _settle(self, state: State, known: frozenset[Symptom], depth: int) -> State:
         """Take every step that helps, but none for symptoms that are `known`."""
@@ -93,16 +109,19 @@ class Rounds:
         for finding in self._own(state.report):
             if finding.severity == "note" or symptoms(finding) <= known:
                 continue
-            for kind in kinds_of_repair(finding, draft.head, bool(draft.unread)):
+            if self.donor and is_drafter_crash(finding) and draft.head and draft.head.tensors:
+                yield Step("declare-head", finding)  # the donor has the per-layer values
+            for kind in kinds_of_repair(finding, draft, bool(draft.unread)):
                 if (self.lossy or kind not in LOSSY) and (may_graft or kind != "graft-head"):
                     yield Step(kind, finding)
 
     def _attempt(self, state: State, step: Step, depth: int) -> State:
         if step.kind == "graft-head" or step.finding is None:
             assert self.donor is not None
+            self._tried.add(step.key)
             return self._after(state, *graft_head(state.draft, self.donor))
         try:
-            trial = self._after(state, *_UNITS[step.kind](state.draft, step.finding))
+            trial = self._after(state, *self._repair(state.draft, step.kind, step.finding))
         except RefusedError as error:
             self.declined[symptoms(step.finding)] = str(error)
             return state
@@ -120,11 +139,16 @@ class Rounds:
         self.declined[symptoms(step.finding)] = reason
         return state
 
+    def _repair(self, draft: Draft, kind: Kind, finding: Finding) -> tuple[Draft, Repair]:
+        if kind == "declare-head":
+            return configs.declare_head(draft, self.donor)
+        return _UNITS[kind](draft, finding)
+
     def _after(self, state: State, draft: Draft, repair: Repair) -> State:
-        return State(draft, self.check(draft), (*state.repairs, repair))
+        return State(draft, self.drafts.quick(draft), (*state.repairs, repair))
 
     def _own(self, report: Report) -> Iterator[Finding]:
-        return (f for f in report.findings if not is_about_drafter(f, self.deployment))
+        return (f for f in report.findings if not is_about_drafter(f, self.drafts.deployment))
 
 
 def symptoms(finding: Finding) -> frozenset[Symptom]:

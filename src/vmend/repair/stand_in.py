@@ -35,10 +35,10 @@ class DraftChecker:
         """For the rounds, which need neither block scales nor a search for patches."""
         return self._check(draft, deep=False, offer_patches=False)
 
-    def full(self, draft: Draft) -> Report:
+    def full(self, draft: Draft, *, offer_patches: bool | None = None) -> Report:
         """As the checker is set, but block scales are not read where they are only holes."""
         hollow = draft is not self.untouched and (draft.new_shards or not draft.source.folder)
-        return self._check(draft, deep=False if hollow else None, offer_patches=None)
+        return self._check(draft, deep=False if hollow else None, offer_patches=offer_patches)
 
     def _check(self, draft: Draft, **settings: bool | None) -> Report:
         if draft is self.untouched:

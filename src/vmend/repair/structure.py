@@ -7,24 +7,19 @@ from vmend.findings import Finding
 from vmend.lint.names import stray_part
 from vmend.repair.draft import Draft
 from vmend.repair.result import Repair
+from vmend.repair.shard import Piece
 
 
-def reencode(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
-    files = finding._facts["reencode"]
-    draft = draft.with_documents(
-        {file: draft.source.read_json(file) for file in files} | {**draft.edited}
-    )
-    return draft, Repair("reencode", f"save {', '.join(files)} as plain UTF-8")
+def without_wrappers(name: str) -> str:
+    while stray := stray_part(name):
+        name = f".{name}".replace(f".{stray}", ".", 1)[1:]
+    return name
 
 
 def strip_prefix(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
     """Remove what wrappers such as torch.compile left in front of the names, or inside them."""
-    new, strays = {}, set()
-    for name in draft.tensors:
-        plain = name
-        while stray := stray_part(plain):
-            new[name] = plain = f".{plain}".replace(f".{stray}", ".", 1)[1:]
-            strays.add(f"`{stray}`")
+    new = {name: without_wrappers(name) for name in draft.tensors if stray_part(name)}
+    strays = {f"`{stray_part(name)}`" for name in new}
     taken = draft.tensors.keys() - new.keys()
     for old, name in new.items():
         if name in taken:
@@ -41,9 +36,17 @@ def drop_duplicates(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
     after = draft.with_pieces_changed(names, lambda f, p: None if (f, p.name) in stale else p)
     if gone := sorted(names - after.tensors.keys()):
         raise RefusedError(f"no copy of {gone[0]} would be left")
-    files = ", ".join(sorted({file for file, _ in stale}))
+    # The check may have seen an index of our own making, or holes in place of the bytes.
+    for file, piece in draft.pieces():
+        if (file, piece.name) in stale and not _is_spare(piece, after.piece(piece.name), draft):
+            raise RefusedError(f"nothing tells which copy of {piece.name} is meant")
+    files = _some(sorted({file for file, _ in stale}))
     description = f"drop {len(stale):,} stale {'copies' if len(stale) > 1 else 'copy'} from {files}"
     return after, Repair("drop-duplicates", description, tuple(sorted(names)))
+
+
+def _is_spare(piece: Piece, kept: Piece, draft: Draft) -> bool:
+    return draft.is_indexed(kept) or next(piece.chunks(), b"") == next(kept.chunks(), b"")
 
 
 def rebuild_index(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
@@ -63,6 +66,10 @@ def rebuild_index(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
         missing -= {f for n, f in after.lost.items() if n.rpartition(".")[0] not in after.modules}
     after = after.without_files(missing)
     changes = {"with": [shard.name for shard in forgotten], "without": sorted(missing)}
-    said = (f", {how} {', '.join(files)}" for how, files in changes.items() if files)
+    said = (f", {how} {_some(files)}" for how, files in changes.items() if files)
     description = f"rebuild the index{''.join(said)}"
     return after.with_index(), Repair("rebuild-index", description, finding.tensors)
+
+
+def _some(files: list[str]) -> str:
+    return ", ".join(files) if len(files) <= 2 else f"{files[0]} and {len(files) - 1} more files"

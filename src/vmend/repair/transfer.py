@@ -13,8 +13,6 @@ from typing import Literal
 from vmend.errors import InputError
 from vmend.progress import Advance
 
-Method = Literal["reflinked", "hard-linked", "copied"]
-
 BLOCK = 4096  # ranges that agree modulo this are shared, not copied, by XFS and Btrfs
 _STEP = 16 << 20  # the kernel copies this much between two reports of progress
 _BUFFER = 1 << 20
@@ -84,14 +82,13 @@ def create(path: Path, advance: Advance = lambda amount=1: None) -> Iterator[Sin
         yield Sink(file.fileno(), advance)
 
 
-def share(source: Path, target: Path, *, hard_link: bool) -> Method | None:
+def share(source: Path, target: Path) -> Literal["reflinked", "hard-linked"] | None:
     """Give `target` the bytes of `source` without writing them, if the file system can."""
     if _reflink(source, target):
         return "reflinked"
-    if hard_link:
-        with suppress(OSError):
-            os.link(source.resolve(), target)
-            return "hard-linked"
+    with suppress(OSError):
+        os.link(source.resolve(), target)
+        return "hard-linked"
     return None
 
 

@@ -10,10 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from vmend.checkpoint import Checkpoint, open_checkpoint
+from vmend.checkpoint.documents import Json
 from vmend.deployment import Deployment
-from vmend.errors import InputError, UsageError
+from vmend.errors import UsageError
 from vmend.findings import Finding, Report
 from vmend.repair.draft import Draft
+from vmend.repair.inputs import require_folder
+from vmend.repair.offers import as_operand
 from vmend.repair.output import Output
 from vmend.repair.result import Result
 from vmend.repair.rounds import Rounds, State, Symptom, symptoms
@@ -35,7 +38,7 @@ def fix(
     dry_run: bool = False,
     copy: bool = False,
     deep: bool = False,
-    vllm: str | None = None,
+    vllm: PathLike | None = None,
     gpu: str | None = None,
 ) -> Result:
     """Write a repaired `model` to `out`, for `vllm serve` with the flags `args`.
@@ -46,10 +49,18 @@ def fix(
     """
     if isinstance(args, str):
         raise UsageError("`args` must be a list of words, not one string")
-    deployment = Deployment(os.fspath(model), tuple(args))
-    with Checker(vllm=vllm, gpu=gpu, deep=deep or lossy) as checker:
+    deployment = Deployment(as_operand(os.fspath(model)), tuple(args))
+    spec = os.fspath(vllm) if vllm else None
+    with Checker(vllm=spec, gpu=gpu, deep=deep or lossy) as checker:
         return fix_with(
-            checker, deployment, out, head_from=head_from, lossy=lossy, dry_run=dry_run, copy=copy
+            checker,
+            deployment,
+            out,
+            head_from=head_from,
+            lossy=lossy,
+            dry_run=dry_run,
+            copy=copy,
+            checked_with={"vllm": spec, "gpu": gpu},
         )
 
 
@@ -62,29 +73,31 @@ def fix_with(
     lossy: bool = False,
     dry_run: bool = False,
     copy: bool = False,
+    checked_with: Json | None = None,
 ) -> Result:
-    """`fix`, with a checker that the caller keeps."""
+    """`fix`, with a checker that the caller keeps. `checked_with` names it in the record."""
     source = _open_model(deployment)
     drafter, donor = deployment.flags.drafter, None
     if head_from is not None:
         donor = open_checkpoint(os.fspath(head_from), base=deployment.base)
+    # The record travels with the output, so it must hold no key or token.
+    args = [*without_flags(deployment.args, _SECRET.search)]
     output = Output(
         "fix",
         out,
         source,
         donor,
         copy=copy,
-        # The record travels with the output, so it must hold no key or token.
-        options={"args": [*without_flags(deployment.args, _SECRET.search)], "lossy": lossy},
+        options={"args": args, "lossy": lossy, **(checked_with or {})},
         also_read=[Path(deployment.base or "", drafter)] if drafter else [],
     )
-    of_output = pointed_at(deployment, os.path.abspath(out) if deployment.base else os.fspath(out))
+    of_output = pointed_at(deployment, output.path_from(deployment.base))
     if made := output.prepare(dry_run=dry_run):
         return replace(made, report=checker.check(of_output))
 
     with tempfile.TemporaryDirectory(prefix="vmend-") as scratch:
         drafts = DraftChecker(checker, deployment, Path(scratch), Draft.of(source))
-        rounds = Rounds(drafts.quick, deployment, donor, lossy)
+        rounds = Rounds(drafts, donor, lossy)
         draft, _, repairs = state = rounds.run(drafts.untouched)
         if draft.damaged:
             result, report = output.result("not-written", repairs), drafts.full(draft)
@@ -93,7 +106,7 @@ def fix_with(
         else:
             result, report = output.write(draft, repairs), checker.check(of_output)
 
-    notes = (*_notes(state, donor, report), *result.notes)
+    notes = (*_notes(state, deployment, donor, report), *result.notes)
     return replace(result, report=_with_reasons(report, rounds.declined), notes=notes)
 
 
@@ -103,17 +116,22 @@ def _open_model(deployment: Deployment) -> Checkpoint:
     source = open_checkpoint(
         deployment.model, base=deployment.base, revision=flags.revision, load_format=load_format
     )
-    if source.folder is not None and source.top_files == [os.path.basename(source.name)]:
-        raise InputError(f"{source.name} is one file; give the checkpoint's folder")
-    return source
+    return require_folder(source)
 
 
-def _notes(state: State, donor: Checkpoint | None, report: Report) -> list[str]:
+def _notes(
+    state: State, deployment: Deployment, donor: Checkpoint | None, report: Report
+) -> list[str]:
     notes = []
     if damaged := state.draft.damaged:
         notes.append(f"Nothing was written, because {damaged[0]} is missing or damaged.")
-    if donor and all(repair.kind != "graft-head" for repair in state.repairs):
-        notes.append(f"The model's own head is sound, so {donor.name} was not used.")
+    if donor and not state.grafted:
+        notes.append(
+            f"The model's own head is sound, so that of {donor.name} was not used. "
+            "`vmend graft` replaces a head whatever its state."
+        )
+    if state.grafted and not deployment.flags.uses_head:
+        notes.append("The flags do not switch MTP on, so the new head was not rehearsed.")
     if report.vllm is None:
         notes.append("No vLLM is at hand, so only the repairs that the files justify were sought.")
     return notes

@@ -1,0 +1,85 @@
+"""What belongs to an input, and how to tell later whether it is still the same."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from vmend.checkpoint import Checkpoint
+from vmend.checkpoint.documents import Json
+from vmend.errors import InputError
+
+_PRIVATE_FOLDERS = (".git", ".cache")  # of the tools that fetched it
+
+
+class Listing(NamedTuple):
+    """Names relative to the checkpoint's folder."""
+
+    files: list[str]
+    folders: list[str]  # sentence-transformers has empty ones
+
+
+def require_folder(model: Checkpoint) -> Checkpoint:
+    if _one_file(model):
+        raise InputError(f"{model.name} is one file; give the checkpoint's folder")
+    return model
+
+
+def list_input(checkpoint: Checkpoint) -> Listing:
+    """Links to folders are followed, since the output must not depend on them."""
+    if checkpoint.folder is None or _one_file(checkpoint):
+        return Listing(checkpoint.files, [])
+    listing = Listing([], [])
+    try:
+        _walk(checkpoint.folder, "", frozenset(), listing)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    return Listing(sorted(listing.files), sorted(listing.folders))
+
+
+def _walk(folder: Path, prefix: str, above: frozenset[Path], listing: Listing) -> None:
+    real = folder.resolve()
+    above |= {real, *real.parents}
+    for path in folder.iterdir():
+        name = prefix + path.name
+        if os.path.isdir(path):
+            if path.name not in _PRIVATE_FOLDERS and path.resolve() not in above:
+                listing.folders.append(name)
+                _walk(path, f"{name}/", above, listing)
+        elif os.path.isfile(path) or not os.path.exists(path):  # no pipes, but broken links
+            listing.files.append(name)
+
+
+def places_of(checkpoint: Checkpoint | None) -> Iterator[Path]:
+    """Everything on this machine that belongs to an input, with what its links lead to."""
+    if checkpoint is not None and checkpoint.folder is not None:
+        yield _one_file(checkpoint) or checkpoint.folder
+        files, folders = list_input(checkpoint)
+        yield from filter(Path.is_symlink, map(checkpoint.folder.joinpath, (*folders, *files)))
+
+
+def describe_input(checkpoint: Checkpoint) -> Json:
+    """Enough to tell whether an input is still the same, without reading its weights."""
+    if checkpoint.folder is None or checkpoint.revision is not None:
+        return {"hub": checkpoint.name, "revision": checkpoint.revision}
+    stamps = []
+    for name in list_input(checkpoint).files:
+        try:
+            status = (checkpoint.folder / name).stat()
+        except OSError:
+            continue  # a broken link, which the check reports
+        stamps.append((name, status.st_size, status.st_mtime_ns))
+    stamp = hashlib.sha256(json.dumps(stamps).encode()).hexdigest()
+    return {"path": os.path.realpath(_one_file(checkpoint) or checkpoint.folder), "stamp": stamp}
+
+
+def _one_file(checkpoint: Checkpoint) -> Path | None:
+    """The file, if one was named instead of a folder."""
+    name = os.path.basename(checkpoint.name)
+    return (
+        checkpoint.folder / name if checkpoint.folder and checkpoint.top_files == [name] else None
+    )
