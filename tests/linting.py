@@ -21,5 +21,7 @@ def summary(folder, *args, **options):
 def only(folder, expected, *args, **options):
     """The one finding, which must be `expected`, as in "error bad-scale"."""
     found = findings(folder, *args, **options)
-    assert [f"{each.severity} {each.code}" for each in found] == [expected], found
+    assert [f"{each.severity} {each.code}" for each in found] == [expected], [
+        each.message for each in found
+    ]
     return found[0]

@@ -170,7 +170,7 @@ def test_an_unknown_method_is_not_edited():
     ("pattern", "reason"),
     [
         (r"(.|.|..)*\d{9}", "backtracks"),
-        (r"((a{1000}){1000}){1000}", "too large"),
+        (r"((a{1000}){1000}){1000}", "repeats too often"),
         ("(" * 5000, "not a valid regex"),
     ],
     ids=["backtracking", "unrolling", "nesting"],

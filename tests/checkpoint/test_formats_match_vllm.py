@@ -108,7 +108,7 @@ def test_rules_and_edits_agree_with_vllm(compared, release):
             if edited is not None:
                 right = real is (layer in edited)
             else:  # where the releases differ, we may only be unsure
-                newer = release != RELEASES[0] and ours.newer_releases_skip(layer)
+                newer = release != RELEASES[0] and ours.skipped_from(layer)
                 right = real is ours.skips(layer) or (real and (newer or ours.may_skip(layer)))
             if not right:
                 wrong.append((ours.name, ours.exclusions, layer.prefix, real, ours.skips(layer)))

@@ -1,6 +1,7 @@
 """Hub ids: against a mock on loopback, and against three real repositories."""
 
 import shutil
+import socket
 
 import pytest
 from checkpoints import copy_checkpoint, filled, read_tensors, write_shard
@@ -26,17 +27,27 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def hub(corpus, tmp_path, monkeypatch):
     folder = copy_checkpoint(corpus / "qwen35-modelopt0.49-nvfp4-sharded", tmp_path / "served")
+    hosts, look_up = set(), socket.getaddrinfo
+
+    def loopback_only(host, *args, **options):
+        hosts.add(host)
+        assert host == "127.0.0.1"
+        return look_up(host, *args, **options)
+
     with serving(folder) as server:
+        monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         monkeypatch.setattr(constants, "ENDPOINT", server.url)
         monkeypatch.setattr(hub_client, "RETRY_DELAYS", (0, 0, 0))
         yield server
+    assert hosts <= {"127.0.0.1"}
 
 
-def cache_snapshot(cache, folder):
+def cache_snapshot(cache, folder, commit=COMMIT):
     entry = cache / "models--org--model"
     (entry / "refs").mkdir(parents=True)
-    (entry / "refs" / "main").write_text(COMMIT)
-    return shutil.copytree(folder, entry / "snapshots" / COMMIT)
+    (entry / "refs" / "main").write_text(commit)
+    return shutil.copytree(folder, entry / "snapshots" / commit)
 
 
 def findings(checkpoint, **options):
@@ -89,10 +100,19 @@ def test_the_hollow_copy_has_what_vllm_needs_and_no_weights(hub, tmp_path):
         )
 
 
-def test_a_complete_snapshot_needs_no_request(hub, cache):
+def test_a_complete_snapshot_is_read_from_the_cache(hub, cache):
     snapshot = cache_snapshot(cache, hub.folder)
+    assert (open_checkpoint(REPO, revision=COMMIT).folder, hub.requests) == (snapshot, [])
     checkpoint = open_checkpoint(REPO)
-    assert (checkpoint.folder, checkpoint.revision, hub.requests) == (snapshot, COMMIT, [])
+    assert (checkpoint.folder, checkpoint.revision, len(hub.requests)) == (snapshot, COMMIT, 1)
+
+
+@pytest.mark.parametrize("status", [401, 503])
+def test_an_old_snapshot_counts_only_if_the_hub_fails(hub, cache, status):
+    snapshot = cache_snapshot(cache, hub.folder, commit="0" * 40)
+    assert open_checkpoint(REPO).revision == COMMIT
+    hub.failures = [(status, {})] * 9
+    assert open_checkpoint(REPO).folder == snapshot
 
 
 def test_half_a_snapshot_is_completed_online_and_reported_offline(hub, cache, monkeypatch):
@@ -116,6 +136,17 @@ def test_the_token_and_the_revision_are_sent(hub, monkeypatch):
     open_checkpoint(REPO, revision="refs/pr/1")
     assert hub.requests[0][0].endswith("/revision/refs/pr/1")
     assert {headers["Authorization"] for _, headers in hub.requests} == {"Bearer hf_test"}
+    open_checkpoint(REPO, token="hf_flag")
+    assert hub.requests[-1][1]["Authorization"] == "Bearer hf_flag"
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    open_checkpoint(REPO)
+    assert "Authorization" not in hub.requests[-1][1]
+
+
+def test_a_malformed_token_is_not_shown(hub):
+    with pytest.raises(InputError, match="token holds a character") as caught:
+        open_checkpoint(REPO, token="hf_secret\n")
+    assert "hf_secret" not in str(caught.value)
 
 
 @pytest.mark.parametrize(

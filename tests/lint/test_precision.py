@@ -1,7 +1,8 @@
 """Stored precision against the configs, in every format."""
 
 import pytest
-from checkpoints import edit_json, edit_tensors, filled, scalar, write_checkpoint, write_json
+from checkpoints import edit_json, edit_tensors, filled, write_checkpoint, write_json
+from exports import SCHEMES
 from linting import MTP, findings, only, summary
 from quant_formats import BLOCKS, MODULES, block_with
 
@@ -9,20 +10,15 @@ from vmend.checkpoint import open_checkpoint
 from vmend.lint import explain_precision
 
 DOWN = "model.layers.1.mlp.down_proj"
-FP8 = {"weight": filled("F8_E4M3", 8, 8), "weight_scale": scalar(1), "input_scale": scalar(1)}
-PACKED = {
-    "qweight": filled("I32", 8, 1),
-    "scales": filled("F16", 4, 8),
-    "qzeros": filled("I32", 4, 1),
-}
+LAYOUTS = {"compressed-tensors": "ct-fp8", "awq": "awq", "gptq": "gptq", "auto-round": "auto-round"}
 SIDE_FILE = "hf_quant_config.json"
 
 
 def write_model(folder, block, unquantized=(), model_type="llama"):
-    parts = PACKED if block["quant_method"] in ("awq", "gptq", "auto-round") else FP8
+    parts = SCHEMES[LAYOUTS.get(block["quant_method"], "modelopt-fp8")][0](8, 128)
     tensors = {}
     for module in (m for m in MODULES if not m.startswith("mtp")):
-        stored = {"weight": filled("BF16", 8, 8)} if module in unquantized else parts
+        stored = {"weight": filled("BF16", 8, 128)} if module in unquantized else parts
         tensors |= {f"{module}.{part}": tensor for part, tensor in stored.items()}
     config = {"model_type": model_type, "quantization_config": block}
     return write_checkpoint(folder / "model", config, tensors)
@@ -127,13 +123,26 @@ def test_an_exclusion_in_the_side_file_alone_is_one_finding(copy):
     assert "config.json wins" in only(model, "error precision-mismatch", *MTP).notes[0]
 
 
-def test_exclusions_that_only_newer_releases_read_are_a_warning(copy):
+def test_exclusions_that_only_newer_releases_read_say_so(copy):
     model = copy("llama-modelopt0.49-fp8")
     (model / SIDE_FILE).unlink()
     with edit_json(model / "config.json") as config:
         block = config["quantization_config"]
         block["exclude_modules"] = block.pop("ignore")
-    assert only(model, "warning exclusion-not-read")._facts == {"exclude": ["lm_head"]}
+    found = only(model, "error precision-mismatch")
+    assert found._facts == {"exclude": ["lm_head"]}
+    assert "from vLLM 0.33.0 on this does no harm" in found.notes[-1]
+
+
+def test_an_unread_exclusion_is_a_warning_where_the_model_may_not_need_it(copy):
+    model = copy("qwen35-llmcompressor0.15-fp8dyn")
+    with edit_json(model / "config.json") as config:
+        block = config["quantization_config"]
+        block["exclude"] = [entry for entry in block["ignore"] if "visual" in entry]
+        block["ignore"] = [entry for entry in block["ignore"] if "visual" not in entry]
+    [found] = [each for each in findings(model) if each.severity != "note"]
+    assert (found.severity, found.code) == ("warning", "exclusion-not-read")
+    assert sorted(found._facts["exclude"]) == sorted(block["exclude"])
 
 
 @pytest.mark.parametrize(

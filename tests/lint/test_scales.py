@@ -138,6 +138,32 @@ def test_blank_scales_are_an_error_unless_the_weights_are_blank_too(copy, name):
     only(plant(model, MLP + "up_proj.weight", blank), "warning bad-scale")
 
 
+@pytest.mark.parametrize(
+    "name", ["llama-llmcompressor0.15-fp8dyn", "llama-llmcompressor0.15-w4a16"]
+)
+def test_a_zero_in_a_wide_scale_is_an_error_unless_its_weights_are_blank(copy, name):
+    model = plant(copy(name), MLP + "up_proj.weight_scale", in_the_middle(bytes(2)))
+    only(model, "error bad-scale")
+    matrix = MLP + ("up_proj.weight_packed" if "w4" in name else "up_proj.weight")
+    only(plant(model, matrix, in_the_middle(bytes(256))), "warning bad-scale")
+
+
+def test_each_blank_scale_is_judged_by_its_own_weights(copy):
+    model = copy("qwen3moe-modelopt0.49-nvfp4")
+    with edit_tensors(model) as tensors:
+        for name, tensor in tensors.items():
+            if name.endswith(("weight_scale", "proj.weight")) and name != EXPERT + "up_proj.weight":
+                tensors[name] = tensor._replace(data=bytes(len(tensor.data)))
+    errors = [each.tensors for each in findings(model) if each.severity == "error"]
+    assert errors == [(EXPERT + "up_proj.weight_scale",)]
+
+
+def test_marlin_by_flag_ignores_activation_scales_on_any_card(copy):
+    model = plant(copy("qwen3moe-modelopt0.49-nvfp4"), EXPERT + "up_proj.input_scale", scalar(0))
+    only(model, "warning bad-scale", "--moe-backend", "marlin", gpu="dgx-spark")
+    only(model, "error bad-scale", "--linear-backend", "marlin", gpu="dgx-spark")
+
+
 def times(factor):
     return lambda tensor: scalar(value_of(tensor) * factor, tensor.shape)
 

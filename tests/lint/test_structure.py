@@ -61,6 +61,32 @@ def test_other_weight_formats_are_our_limit_and_no_weights_are_the_checkpoints(c
     assert only(model, "error shard-missing").effect == "crashes"
 
 
+@pytest.mark.parametrize(
+    ("file", "damage", "expected"),
+    [
+        ("tokenizer.json", lambda raw: LFS.encode(), "error lfs-pointer"),
+        ("tokenizer_config.json", lambda raw: b"\xef\xbb\xbf" + raw, "error config-rejected"),
+    ],
+)
+def test_the_tokenizers_files_count_unless_another_is_used(copy, file, damage, expected):
+    model = copy("llama-base-bf16")
+    (model / file).write_bytes(damage((model / file).read_bytes()))
+    assert only(model, expected).file == file
+    assert findings(model, "--tokenizer", "./other") == []
+
+
+def test_a_path_that_vllm_takes_for_a_glob_is_an_error(copy, tmp_path):
+    model = copy("llama-base-bf16").rename(tmp_path / "mon modèle (v2)")
+    assert findings(model) == []
+    only(model.rename(tmp_path / "model [v2]"), "error shard-missing")
+
+
+def test_a_shard_without_tensors_is_no_model(copy):
+    model = copy("llama-base-bf16")
+    write_shard(model / "model.safetensors", {})
+    only(model, "error weights-missing")
+
+
 def test_a_file_that_the_index_omits_matters_only_if_the_model_needs_it(copy):
     model = copy(SHARDED)
     write_shard(model / "adapter_model.safetensors", {"base_model.lora_A.weight": filled("F32", 2)})
@@ -118,10 +144,13 @@ def test_a_duplicate_is_an_error_when_the_stale_copy_counts(copy, number, stale,
         (lambda name: "module._orig_mod." + name, {"prefix": "module._orig_mod."}),
         (lambda name: "base_model.model." + name, {"prefix": "base_model.model."}),
         (lambda name: name.replace(".mlp.", "._checkpoint_wrapped_module.mlp."), {}),
+        (lambda name: name.replace("language_model.", "language_model." * 3), {}),
+        (lambda name: name.replace("mtp.", "model.mtp."), {"prefix": "model."}),
+        (lambda name: "student." + name, {"prefix": "student."}),
     ],
 )
-def test_a_wrappers_prefix_is_one_finding(copy, rename, facts):
-    model = copy("qwen35moe-llmcompressor0.15-fp8dyn")
+def test_a_stray_prefix_is_one_finding(copy, rename, facts):
+    model = copy("qwen35moe-modelopt0.49-fp8")
     with edit_tensors(model) as tensors:
         for name in [*tensors]:
             tensors[rename(name)] = tensors.pop(name)

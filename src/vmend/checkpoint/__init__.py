@@ -23,10 +23,16 @@ _HUB_ID = re.compile(r"((?:\w[\w.-]{0,95}/)?\w[\w.-]{0,95})(?::\w+)?", re.ASCII)
 
 
 def open_checkpoint(
-    model: str, *, base: Path | None = None, revision: str | None = None, load_format: str = "auto"
+    model: str,
+    *,
+    base: Path | None = None,
+    revision: str | None = None,
+    load_format: str = "auto",
+    token: str | None = None,
 ) -> Checkpoint:
     """Open a folder, a Hub id, or one file of weights. Relative paths start at `base`."""
-    checkpoint = Checkpoint(model, _find_source(model, base, revision), load_format=load_format)
+    source = _find_source(model, base, revision, token)
+    checkpoint = Checkpoint(model, source, load_format=load_format)
     files = checkpoint.top_files
     if CONFIG not in files and not any(name.endswith(_WEIGHTS) for name in files):
         hint = "; the checkpoints are in its snapshots/" if _is_cache_entry(checkpoint) else ""
@@ -34,7 +40,7 @@ def open_checkpoint(
     return checkpoint
 
 
-def _find_source(model: str, base: Path | None, revision: str | None) -> Source:
+def _find_source(model: str, base: Path | None, revision: str | None, token: str | None) -> Source:
     if not model:
         raise InputError("the model's name is empty")
     path = Path(os.path.join(base or "", os.path.expanduser(model)))
@@ -49,7 +55,7 @@ def _find_source(model: str, base: Path | None, revision: str | None) -> Source:
         raise InputError(f"{model}: no such file or folder")
     from vmend.checkpoint.hub import open_repository
 
-    return open_repository(hub_id[1], revision)
+    return open_repository(hub_id[1], revision, token)
 
 
 def _is_cache_entry(checkpoint: Checkpoint) -> bool:

@@ -15,17 +15,20 @@ from vmend.checkpoint.documents import CONFIG, Json, parse_document
 from vmend.checkpoint.formats import CONFIG_FILES, Quantization, read_quantization
 from vmend.checkpoint.header import Problem, Shard, Tensor, parse_shard, read_header
 from vmend.checkpoint.heads import Head, find_head
-from vmend.checkpoint.limits import MAX_JSON_BYTES, MAX_TENSORS
+from vmend.checkpoint.limits import MAX_BYTES_OF_HEADERS, MAX_JSON_BYTES, MAX_TENSORS
 from vmend.checkpoint.modules import (
     GLOBAL_SCALES,
     Layer,
+    find_matrices,
     group_layers,
     group_modules,
-    stored_precision,
+    precision_of,
 )
 from vmend.checkpoint.source import Source, read_range
 from vmend.checkpoint.spans import read_together
 from vmend.errors import InputError
+
+_LARGEST_GLOBAL_SCALE = 1 << 16  # in bytes, over stacked experts
 
 
 class Checkpoint:
@@ -73,9 +76,14 @@ class Checkpoint:
         return group_modules(self.tensors.values())
 
     @cached_property
+    def matrices(self) -> dict[str, Tensor]:
+        """The matrix of every module that has one, packed or not."""
+        return find_matrices(self.modules)
+
+    @cached_property
     def stored(self) -> dict[str, bool]:
-        """Every module with a matrix, and whether that is stored quantized."""
-        return stored_precision(self.modules)
+        """Whether each of those modules is stored quantized."""
+        return precision_of(self.matrices)
 
     @cached_property
     def layers(self) -> dict[Layer, list[str]]:
@@ -97,7 +105,7 @@ class Checkpoint:
             tensor
             for tensor in self.tensors.values()
             if tensor.end - tensor.start <= 16
-            or (len(tensor.shape) <= 2 and tensor.name.endswith(GLOBAL_SCALES))
+            or (tensor.name.endswith(GLOBAL_SCALES) and tensor.nbytes <= _LARGEST_GLOBAL_SCALE)
         )
         return read_together(self.source, self.within_files(small))
 
@@ -144,10 +152,14 @@ class Checkpoint:
         if any("/" in name for name in listed):
             names += sorted(name for name in listed.intersection(self.files) if "/" in name)
         # Tensors are counted before any header is parsed, so that a refusal comes quickly.
-        headers, count = [], 0
+        headers, count, length = [], 0, 0
         for size, header in self.source.map(self.read_header, names):
             headers.append((size, header))
-            count += header.count(b'"data_offsets"') if isinstance(header, bytes) else 0
+            if isinstance(header, bytes):
+                count, length = count + header.count(b'"data_offsets"'), length + len(header)
+            if length > MAX_BYTES_OF_HEADERS:
+                limit = f"the limit of {MAX_BYTES_OF_HEADERS >> 20} MiB"
+                raise InputError(f"the headers of {self.name} are together larger than {limit}")
             if count > MAX_TENSORS:
                 raise InputError(f"{self.name} has more than the limit of {MAX_TENSORS:,} tensors")
         return {name: parse_shard(name, *read) for name, read in zip(names, headers, strict=True)}

@@ -114,7 +114,7 @@ def _entries(header: bytes) -> dict[str, Any]:
         # Floats become bytes, so that 1.0 can pass neither for the integer 1 nor for a string.
         entries = json.loads(text, parse_float=str.encode, parse_constant=_reject)
         if _SURROGATE.search(text):
-            json.dumps(entries, ensure_ascii=False).encode()  # raises on half a pair
+            json.dumps(entries, ensure_ascii=False, default=str).encode()  # raises on half a pair
     except (ValueError, RecursionError) as error:
         raise _BadHeaderError(f"its header is not valid JSON: {error}") from None
     if not isinstance(entries, dict):

@@ -10,13 +10,13 @@ from typing import Any
 from vmend.checkpoint.documents import Json, section, setting
 from vmend.checkpoint.header import Tensor
 from vmend.checkpoint.index import natural_order
+from vmend.checkpoint.modules import WEIGHTS
 
 DECLARING_KEYS = ("mtp_num_hidden_layers", "num_nextn_predict_layers", "num_mtp_modules")
 EXPERT_COUNT_KEYS = ("num_experts", "n_routed_experts", "num_local_experts", "moe_num_experts")
 
 _MTP_NAME = re.compile(r"(?:^|\.)(mtp(?:_[a-z_]+)?\.)")
 _LAYER_NAME = re.compile(r"((?:[\w.]+\.)?layers\.)([0-9]{1,6})\.(.+)")
-_WEIGHTS = ("weight", "weight_packed", "qweight")
 _MAX_LAYERS = 64
 
 
@@ -136,6 +136,9 @@ class Head:
         nearest = min(
             self._model_layers, key=lambda layer: len(layer ^ folded), default=frozenset()
         )
+        # A model that is cut short may have no layer with experts, and yet a head that has.
+        if _has_experts(folded) and not _has_experts(nearest):
+            nearest = frozenset(module for module in nearest if not module.startswith("mlp."))
         single = {(parts[0], parts[2]) for parts in map(_expert_parts, own) if parts}
         experts = {f"{at}{n}.{leaf}" for at, leaf in single for n in range(self.experts)}
         return {block + module for module in nearest | experts}
@@ -218,7 +221,11 @@ def _kinds_of_layer(
 def _weighted_modules(tensor_names: Iterable[str]) -> set[str]:
     """The modules whose weight is among these tensors. Stacked experts have no `.weight`."""
     split = (name.rpartition(".") for name in tensor_names)
-    return {module for module, _, part in split if part in _WEIGHTS or module.endswith(".experts")}
+    return {module for module, _, part in split if part in WEIGHTS or module.endswith(".experts")}
+
+
+def _has_experts(folded: Iterable[str]) -> bool:
+    return any(module.endswith(".experts") for module in folded)
 
 
 def _fold_experts(module: str) -> str:

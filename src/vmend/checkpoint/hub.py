@@ -43,24 +43,29 @@ _USUAL_FILES = (
 )
 
 
-def open_repository(repo: str, revision: str | None) -> Source:
+def open_repository(repo: str, revision: str | None, token: str | None) -> Source:
     revision = revision or "main"
     if ".." in repo or "--" in repo or repo.endswith((".git", ".", "-")):
         raise InputError(f"{repo}: no such folder, and not a valid Hub id")
     snapshot = _cached_snapshot(repo, revision)
-    weights = safetensors_files(snapshot.top_files()) if snapshot else []
-    if snapshot and weights and (constants.HF_HUB_OFFLINE or _is_complete(snapshot, weights)):
-        return snapshot
+    if snapshot and not safetensors_files(snapshot.top_files()):
+        snapshot = None
     if constants.HF_HUB_OFFLINE:
+        if snapshot:
+            return snapshot
         raise InputError(
             f"{repo}: no such folder, no weights in the Hub cache, and HF_HUB_OFFLINE is set"
         )
+    if snapshot and snapshot.revision == revision and _is_complete(snapshot):
+        return snapshot
+    # A branch may have moved on since it was cached, and vLLM would follow it.
     try:
-        return Repository(repo, revision)
-    except HubError as error:
-        if snapshot and weights and error.transient:
+        repository = Repository(repo, revision, token)
+    except HubError:
+        if snapshot:
             return snapshot  # as vLLM would
         raise
+    return repository.cache if repository.cache and _is_complete(repository.cache) else repository
 
 
 def _cached_snapshot(repo: str, revision: str) -> Folder | None:
@@ -71,10 +76,11 @@ def _cached_snapshot(repo: str, revision: str) -> Folder | None:
     return None
 
 
-def _is_complete(snapshot: Folder, weights: list[str]) -> bool:
+def _is_complete(snapshot: Folder) -> bool:
     """Whether vLLM would have nothing left to download."""
     files = {name for name in snapshot.top_files() if snapshot.size(name) is not None}
-    if files.isdisjoint(_TOKENIZERS):
+    weights = safetensors_files(snapshot.top_files())
+    if not weights or files.isdisjoint(_TOKENIZERS):
         return False
     if INDEX not in files:
         return files.issuperset(weights) and not any("-of-" in name for name in weights)
@@ -88,19 +94,19 @@ class Repository:
     span = CHUNK
     max_reads: int | None = 2000
 
-    def __init__(self, repo: str, revision: str) -> None:
-        self._client = HubClient(repo, revision)
+    def __init__(self, repo: str, revision: str, token: str | None) -> None:
+        self._client = HubClient(repo, revision, token)
         self.revision: str | None = revision
         self._sizes: dict[str, int | None] = {}  # None until we know: not every listing tells
         self._small_files: dict[str, bytes] = {}
-        self._cache: Folder | None = None  # what the cache holds of this commit
+        self.cache: Folder | None = None  # what the cache holds of this commit
         try:
             self._list()
         except HubError as error:
             if error.transient:
                 raise
             self._probe()
-        self._cache = _cached_snapshot(repo, self.revision)
+        self.cache = _cached_snapshot(repo, self.revision)
 
     def top_files(self) -> list[str]:
         return [name for name in self.all_files() if "/" not in name]
@@ -114,15 +120,15 @@ class Repository:
         return self._sizes[name]
 
     def read_file(self, name: str) -> bytes:
-        if self._cache and self._cache.size(name) is not None:
-            return self._cache.read_file(name)
+        if self.cache and self.cache.size(name) is not None:
+            return self.cache.read_file(name)
         if name not in self._small_files:
             self._small_files[name] = self._client.fetch(self._url(name), _whole_body)
         return self._small_files[name]
 
     def stream(self, name: str, start: int, end: int, chunk: int = CHUNK) -> Iterator[bytes]:
-        if self._cache and self._cache.size(name) is not None:
-            yield from self._cache.stream(name, start, end, chunk)
+        if self.cache and self.cache.size(name) is not None:
+            yield from self.cache.stream(name, start, end, chunk)
             return
         pending = bytearray()
         for piece in self._download(name, start, end):

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
-from huggingface_hub import constants
-from huggingface_hub.utils import build_hf_headers, get_session  # type: ignore[attr-defined]
+from huggingface_hub import constants, get_session, get_token
 
 from vmend import __version__
 from vmend.errors import InputError
@@ -40,10 +39,18 @@ class Reply(NamedTuple):
 
 
 class HubClient:
-    def __init__(self, repo: str, revision: str) -> None:
+    def __init__(self, repo: str, revision: str, token: str | None) -> None:
         self.repo = repo
         self.revision = revision
-        self._headers = build_hf_headers(library_name="vmend", library_version=__version__)
+        # Not `build_hf_headers`: for its telemetry, that makes a request of its own.
+        self._headers = {"user-agent": f"vmend/{__version__}"}
+        if not token and not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN:
+            token = get_token()
+        if token and not (token.isascii() and token.isprintable()):
+            # The HTTP library would quote it in its error.
+            raise InputError("the Hub token holds a character that no token has")
+        if token:
+            self._headers["authorization"] = f"Bearer {token}"
 
     def fetch(self, url: str, read: Callable[[Reply], T], span: tuple[int, int] | None = None) -> T:
         """`read` applied to the reply, trying again after a passing failure."""

@@ -11,6 +11,7 @@ from vmend.checkpoint.header import Tensor
 Parts = Mapping[str, Tensor]  # one module's tensors by their last name: "weight", "input_scale"
 
 UNQUANTIZED_DTYPES = frozenset({"BF16", "F16", "F32", "F64"})
+WEIGHTS = ("weight_packed", "qweight", "weight")
 GLOBAL_SCALES = ("input_scale", "weight_scale_2", "global_scale")  # one a matrix, even if stacked
 
 # vLLM's name for a fused layer, and the modules that it joins.
@@ -34,6 +35,7 @@ RENAMES = (
     ("model.multi_modal_projector.", "multi_modal_projector."),
 )
 
+_LM_HEAD = re.compile(r"(^|\.)(lm_head|layers\.[0-9]+\.head)$")  # the model's, or an inline head's
 _EMBEDDING = re.compile(r"(^|\.)(\w*embed\w*|wte|wpe|shared)$")
 
 
@@ -49,7 +51,7 @@ class Layer(NamedTuple):
 
     @property
     def is_lm_head(self) -> bool:
-        return self.prefix.rpartition(".")[2] == "lm_head"
+        return _LM_HEAD.search(self.prefix) is not None
 
     @property
     def unfused(self) -> list[str]:
@@ -77,7 +79,7 @@ def group_modules(tensors: Iterable[Tensor]) -> dict[str, dict[str, Tensor]]:
 
 def matrix_of(parts: Parts) -> Tensor | None:
     """The tensor that holds a module's matrix, packed or not, or its stacked experts'."""
-    for part in ("weight_packed", "qweight", "weight"):
+    for part in WEIGHTS:
         if part in parts:
             return parts[part] if len(parts[part].shape) == 2 else None
     stacked = parts.get("gate_up_proj") or parts.get("down_proj")
@@ -88,13 +90,17 @@ def is_embedding(module: str) -> bool:
     return _EMBEDDING.search(module) is not None
 
 
+def find_matrices(modules: Mapping[str, Parts]) -> dict[str, Tensor]:
+    return {module: matrix for module, parts in modules.items() if (matrix := matrix_of(parts))}
+
+
 def stored_precision(modules: Mapping[str, Parts]) -> dict[str, bool]:
     """Every module with a matrix, and whether that is stored quantized."""
-    return {
-        module: matrix.dtype not in UNQUANTIZED_DTYPES
-        for module, parts in modules.items()
-        if (matrix := matrix_of(parts))
-    }
+    return precision_of(find_matrices(modules))
+
+
+def precision_of(matrices: Mapping[str, Tensor]) -> dict[str, bool]:
+    return {module: matrix.dtype not in UNQUANTIZED_DTYPES for module, matrix in matrices.items()}
 
 
 def layer_of(module: str, stored: Container[str] = ()) -> Layer:
@@ -103,6 +109,8 @@ def layer_of(module: str, stored: Container[str] = ()) -> Layer:
     if experts:
         return Layer(block + ".experts")
     parent, dot, leaf = module.rpartition(".")
+    if module.endswith(".shared_head.head"):
+        return Layer(parent.removesuffix("shared_head") + leaf)
     if leaf not in FUSION_OF:
         return Layer(module)
     fused, shards = FUSION_OF[leaf]

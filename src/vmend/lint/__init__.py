@@ -6,9 +6,21 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from vmend.checkpoint.checkpoint import paused_gc
-from vmend.lint import absent, configs, fused, heads, indexing, names, precision, scales, shards
+from vmend.lint import (
+    absent_scales,
+    absent_weights,
+    configs,
+    fused,
+    heads,
+    indexing,
+    names,
+    precision,
+    scales,
+    shards,
+    storage,
+    tokenizer,
+)
 from vmend.lint.exclusions import explain_precision
-from vmend.lint.kernels import ignores_activation_scale
 from vmend.lint.subject import Subject
 
 if TYPE_CHECKING:
@@ -17,21 +29,12 @@ if TYPE_CHECKING:
     from vmend.deployment import Flags
     from vmend.findings import Finding, Role
 
-__all__ = ["GUESSES", "explain_precision", "ignores_activation_scale", "lint"]
+__all__ = ["explain_precision", "lint"]
 
-# These codes rest on a guess at what vLLM builds. A rehearsal knows, and has the last word.
-GUESSES = frozenset(
-    {
-        "precision-mismatch",
-        "scale-missing",
-        "weights-missing",
-        "stray-prefix",
-        "pooling-placeholder",
-    }
-)
-
+# A rule passes over the layers that an earlier one has reported.
 _RULES = (
     configs.rejected,
+    tokenizer.unreadable,
     shards.unreadable,
     shards.missing,
     shards.duplicates,
@@ -39,13 +42,14 @@ _RULES = (
     indexing.mismatches,
     names.stray_prefixes,
     heads.missing_or_incomplete,
-    absent.weights,
+    absent_weights.missing,
     precision.undeclared,
     precision.mismatches,
+    storage.other_formats,
     precision.pooling_placeholder,
     configs.unread_exclusions,
     configs.disagreements,
-    absent.scales,
+    absent_scales.missing,
     scales.bad_values,
     fused.differing_scales,
 )

@@ -6,34 +6,33 @@ from collections.abc import Iterator
 
 from vmend.checkpoint import Quantization
 from vmend.checkpoint.documents import CONFIG, section
-from vmend.checkpoint.formats import declared_places
-from vmend.checkpoint.formats.modelopt import MIXED, ModelOpt
+from vmend.checkpoint.formats import Place, declared_places
+from vmend.checkpoint.formats.entries import Entries
+from vmend.checkpoint.formats.modelopt import MIXED, SIDE_FILE, ModelOpt
 from vmend.checkpoint.modules import Layer, is_embedding
-from vmend.findings import Finding
-from vmend.lint.exclusions import meant_for, unread_lists
+from vmend.findings import Finding, Severity
+from vmend.lint.exclusions import meant_for, newer_releases, unread_lists
 from vmend.lint.subject import Subject
 from vmend.lint.wording import first_of, in_order
 
-_COMPARED_KEYS = ("quant_method", "bits", "group_size", "desc_act", "sym", "format")
+# Each setting, with its other spelling if it has one.
+_COMPARED_KEYS = (
+    *((key,) for key in ("quant_method", "desc_act", "sym", "zero_point", "format")),
+    *(("activation_scheme",), ("bits", "w_bit"), ("group_size", "q_group_size")),
+)
 
 
 def rejected(subject: Subject) -> Iterator[Finding]:
     checkpoint, settings = subject.checkpoint, subject.checkpoint.quantization
     read = {CONFIG, checkpoint.index and checkpoint.index.file, settings and settings.place.file}
     for file, flaw in checkpoint.encoding_flaws.items():
-        yield Finding(
-            "config-rejected",
-            "error" if file in read else "warning",
-            f"{file} {flaw}, and vLLM reads only plain UTF-8",
-            effect="crashes",
-            file=file,
-            notes=("save it as UTF-8 without a BOM; CRLF line ends do no harm",),
-            _facts={"reencode": [file]},
-        )
+        yield wrong_encoding(file, flaw, "error" if file in read else "warning")
     if subject.config_is_replaced:
         return
     if CONFIG not in checkpoint.documents and "params.json" not in checkpoint.top_files:
-        yield _rejection(CONFIG, f"the checkpoint has no {CONFIG}")
+        one_file = checkpoint.name.endswith(".safetensors")
+        advice = ": give vLLM the folder, not one file" if one_file else ""
+        yield _rejection(CONFIG, f"the checkpoint has no {CONFIG}{advice}")
     if not isinstance(checkpoint.config.get("quantization_config", {}), dict | None):
         yield _rejection(CONFIG, f"`quantization_config` in {CONFIG} must be a JSON object")
     if settings is None or (settings.needs_flag and not subject.names_quantization):
@@ -46,64 +45,61 @@ def rejected(subject: Subject) -> Iterator[Finding]:
         yield _rejection(settings.place.file, f"vLLM cannot use the regex `{shown}`: {reason}")
 
 
+def wrong_encoding(file: str, flaw: str, severity: Severity) -> Finding:
+    return Finding(
+        "config-rejected",
+        severity,
+        f"{file} {flaw}, and vLLM reads only plain UTF-8",
+        effect="crashes",
+        file=file,
+        notes=("save it as UTF-8 without a BOM; CRLF line ends do no harm",),
+        _facts={"reencode": [file]},
+    )
+
+
 def _rejection(file: str, message: str) -> Finding:
     return Finding("config-rejected", "error", message, effect="crashes", file=file)
 
 
 def _unexplained_layers(subject: Subject) -> Iterator[tuple[Layer, list[str]]]:
     for layer, members in subject.checkpoint.layers.items():
-        if layer not in subject.reported and not is_embedding(layer.prefix):
+        spared = is_embedding(layer.prefix) or layer.prefix == "mtp.fc"  # whatever a list says
+        if layer not in subject.reported and not spared:
             yield layer, members
 
 
 def unread_exclusions(subject: Subject) -> Iterator[Finding]:
     """Unread entries that would make a difference, where no precision-mismatch says so already."""
-    quantization, stored = subject.quantization, subject.checkpoint.stored
+    quantization, checkpoint = subject.quantization, subject.checkpoint
     if quantization is None:
         return
-    exposed = {
-        layer: members
+    exposed = [
+        layer
         for layer, members in _unexplained_layers(subject)
-        if not stored[members[0]] and not quantization.skips(layer)
-    }
-    for unread in unread_lists(quantization):
-        if any(
-            meant_for(quantization, unread.entries, layer, subject.checkpoint.layers[layer])
-            for layer in subject.reported
-        ):
+        if not checkpoint.stored[members[0]] and not quantization.skips(layer)
+    ]
+    for unread in unread_lists(quantization) if exposed else ():
+
+        def is_meant(layer: Layer, entries: Entries = unread.entries) -> bool:
+            return bool(meant_for(quantization, entries, layer, checkpoint.layers[layer]))
+
+        if any(map(is_meant, subject.reported)):
             subject.reported.update(exposed)
-            continue
-        meant = [
-            layer
-            for layer in exposed
-            if meant_for(quantization, unread.entries, layer, exposed[layer])
-        ]
-        # vLLM spares this one, so a list may as well be unread.
-        meant = [
-            layer for layer in meant if layer not in subject.reported and layer.prefix != "mtp.fc"
-        ]
+        meant = [layer for layer in exposed if layer not in subject.reported and is_meant(layer)]
         if not meant:
             continue
         subject.reported.update(meant)
-        modules = in_order(module for layer in meant for module in exposed[layer])
+        modules = in_order(module for layer in meant for module in checkpoint.layers[layer])
         yield Finding(
             "exclusion-not-read",
             "warning",
             f"{unread.place.file} excludes {first_of(modules)} under `{unread.key}`, "
             f"but vLLM reads `{quantization.exclusion_key}` in {quantization.place.file}",
-            tensors=tuple(f"{module}.weight" for module in modules),
+            tensors=tuple(checkpoint.matrices[module].name for module in modules),
             file=unread.place.file,
-            notes=(_NEWER_RELEASES,)
-            * (
-                unread.key == "exclude_modules"
-                and unread.place == quantization.place
-                and quantization.name == "modelopt"
-            ),
+            notes=newer_releases(quantization, meant),
             _facts={"exclude": [*modules]},
         )
-
-
-_NEWER_RELEASES = "from 0.33.0 on, vLLM falls back on `exclude_modules` where `ignore` is absent"
 
 
 def disagreements(subject: Subject) -> Iterator[Finding]:
@@ -114,11 +110,8 @@ def disagreements(subject: Subject) -> Iterator[Finding]:
         twin = quantization.twin
         others = {twin.place: [*_between_twins(subject, quantization, twin)]} if twin else {}
     else:
-        places = (place for place in declared_places(quantization.documents))
-        others = {
-            place: [*_between_blocks(quantization, place.block(quantization.documents))]
-            for place in places
-        }
+        places = declared_places(quantization.documents)
+        others = {place: [*_between_blocks(quantization, place)] for place in places}
     for place, differences in others.items():
         if differences:
             yield Finding(
@@ -130,10 +123,15 @@ def disagreements(subject: Subject) -> Iterator[Finding]:
             )
 
 
-def _between_blocks(quantization: Quantization, other: dict[str, object]) -> Iterator[str]:
-    for key in _COMPARED_KEYS:
-        if key in quantization.block and key in other and quantization.block[key] != other[key]:
-            yield f"`{key}` is {quantization.block[key]} in one and {other[key]} in the other"
+def _between_blocks(quantization: Quantization, place: Place) -> Iterator[str]:
+    other = place.block(quantization.documents)
+    # A side file names its method by its own name.
+    if place.file == SIDE_FILE and not quantization.block.get("producer"):
+        yield f"one is {quantization.name}'s and the other is ModelOpt's"
+    for keys in _COMPARED_KEYS:
+        values = [next((b[k] for k in keys if k in b), None) for b in (quantization.block, other)]
+        if None not in values and values[0] != values[1]:
+            yield f"`{keys[0]}` is {values[0]} in one and {values[1]} in the other"
 
 
 def _between_twins(subject: Subject, read: ModelOpt, twin: ModelOpt) -> Iterator[str]:
@@ -143,7 +141,10 @@ def _between_twins(subject: Subject, read: ModelOpt, twin: ModelOpt) -> Iterator
     if _quantizes_kv_cache(read) != _quantizes_kv_cache(twin):
         quantizing = read if _quantizes_kv_cache(read) else twin
         yield f"only {quantizing.place.file} declares a quantized KV cache"
-    if next(twin.flaws(), None):  # as when only one of them has the map of layers
+    sizes = [each.block.get("group_size") or 16 for each in (read, twin)]
+    if "FP4" in read.algo and sizes[0] != sizes[1]:
+        yield f"`group_size` is {sizes[0]} in one and {sizes[1]} in the other"
+    if read.algo == MIXED and not section(twin.block, "quantized_layers"):
         return
     in_one = set(read.exclusions).symmetric_difference(twin.exclusions)
     if not in_one and read.algo != MIXED:
@@ -151,10 +152,15 @@ def _between_twins(subject: Subject, read: ModelOpt, twin: ModelOpt) -> Iterator
     differing = in_order(
         members[0]
         for layer, members in _unexplained_layers(subject)
-        if layer.prefix != "mtp.fc" and read.skips(layer) != twin.skips(layer)
+        if read.skips(layer) != twin.skips(layer)
     )
     if differing:
         yield f"only one of them excludes {first_of(differing)}"
+    for layer in subject.checkpoint.layers:
+        ours, theirs = read.algo_of(layer), twin.algo_of(layer)
+        if ours and theirs and ours != theirs:
+            yield f"{layer.prefix} is {ours} in one and {theirs} in the other"
+            break
 
 
 def _quantizes_kv_cache(settings: ModelOpt) -> bool:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
 from itertools import islice
 from typing import NamedTuple
 
 from vmend.checkpoint import Checkpoint, Quantization
 from vmend.checkpoint.documents import CONFIG, strings
 from vmend.checkpoint.formats import Place, declared_places
-from vmend.checkpoint.formats.base import EXCLUSION_KEYS, Entries, is_regex
+from vmend.checkpoint.formats.base import EXCLUSION_KEYS
+from vmend.checkpoint.formats.entries import Entries, is_regex
 from vmend.checkpoint.modules import Layer, group_layers
 
 _SAMPLE = 12  # layers enough to tell the reason
@@ -44,6 +44,12 @@ def explain_precision(
     return tuple(notes) or (f"{_the_list(quantization)} does not exclude {them}",)
 
 
+def newer_releases(quantization: Quantization, layers: list[Layer]) -> tuple[str, ...]:
+    """A note on the releases that leave these 16-bit layers unquantized all the same."""
+    cure, *others = set(map(quantization.skipped_from, layers))
+    return (f"from vLLM {cure[0]} on this does no harm: {cure[1]}",) if cure and not others else ()
+
+
 def unread_lists(quantization: Quantization) -> Iterator[UnreadList]:
     places = [Place(CONFIG, ()), *declared_places(quantization.documents)]
     places += [Place(place.file, (*place.path, "quantization")) for place in places[1:]]
@@ -65,14 +71,11 @@ def meant_for(
         plain = next((each for each in (*parents, *endings) if each in entries.exact), None)
         if plain:
             return plain
+    if glob := entries.glob_for(modules[0]):
+        return glob
     for entry in entries.globs:
-        if is_regex(entry):
-            fits = quantization.regexes.try_match(entry.partition(":")[2], modules[0])
-        else:
-            fits = fnmatchcase(modules[0], entry) or quantization.regexes.try_match(
-                entry, modules[0], whole=True
-            )
-        if fits:
+        pattern = entry.partition(":")[2] if is_regex(entry) else entry
+        if quantization.regexes.try_match(pattern, modules[0], whole=not is_regex(entry)):
             return entry
     return None
 

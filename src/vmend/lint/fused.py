@@ -54,8 +54,7 @@ def differing_scales(subject: Subject) -> Iterator[Finding]:
     if used := [
         spread
         for spread in of_inputs
-        if spread.ratio >= MILD_RATIO
-        and not ignores_activation_scale(checkpoint, spread.tensors[0], subject.card)
+        if spread.ratio >= MILD_RATIO and not ignores_activation_scale(subject, spread.tensors[0])
     ]:
         harm = "vLLM uses one of them for the layer's input, which it then rounds or clips more"
         yield _finding(used, "input", False, harm)

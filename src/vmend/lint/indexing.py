@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Iterator
 
 from vmend.checkpoint.documents import setting
-from vmend.checkpoint.modules import GLOBAL_SCALES, layer_of
+from vmend.checkpoint.modules import GLOBAL_SCALES, WEIGHTS, layer_of
 from vmend.findings import Finding
 from vmend.lint.subject import Subject
 from vmend.lint.wording import count, first_of, in_order
@@ -27,6 +27,7 @@ def unindexed_files(subject: Subject) -> Iterator[Finding]:
             severity,
             f"the index omits {first_of(files)}, so vLLM never loads {first_of(names)}",
             tensors=tuple(names),
+            effect="misloads" if subject.checkpoint.loaded_shards else "crashes",
             file=files[0],
             notes=("vLLM reads only the files that the index names", *notes),
         )
@@ -61,7 +62,7 @@ def wanted_among(subject: Subject, names: set[str]) -> list[str]:
             return subject.in_head(name) or name.startswith("mtp.")
         peer = layers.get(layer_of(module, checkpoint.stored).prefix)
         if peer is None:
-            return part in ("weight", "weight_packed", "qweight") or module.endswith(".experts")
+            return part in WEIGHTS or module.endswith(".experts")
         stacked, peer_stacked = module.endswith(".experts"), peer.endswith(".experts")
         if stacked != peer_stacked:
             return False

@@ -15,11 +15,6 @@ from vmend.lint.subject import Subject
 
 Confidence = Literal["sure", "likely"]
 
-# Families that hand the quantization config to every projection and to lm_head.
-PLAIN_FAMILIES = frozenset(
-    {"llama", "mistral", "mixtral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "qwen3_next"}
-    | {"qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"}
-)
 _PROJECTION = re.compile(
     r"layers\.[0-9]+\.(self_attn\.(qkv|q|o|q_b|kv_b|fused_qkv_a)_proj"
     r"|linear_attn\.(in_proj_qkvz|out_proj)"
@@ -34,7 +29,6 @@ class Linears:
         checkpoint = subject.checkpoint
         self._subject = subject
         self._quantization = quantization
-        self._plain = subject.model_type in PLAIN_FAMILIES
         self._quantized_kinds = {
             _kind(layer)
             for layer, members in checkpoint.layers.items()
@@ -47,26 +41,21 @@ class Linears:
         if not (_PROJECTION.search(layer.prefix) or self._is_special(layer)):
             return None
         # The code of a head, or of an EAGLE or DFlash drafter, often makes exceptions.
-        if self._subject.role == "drafter" and renumbers_layers(self._subject):
+        if self._subject.renumbers_layers:
             return "likely"
         has_peer = _kind(layer) in self._quantized_kinds and not self._subject.in_head(layer.prefix)
-        return "sure" if self._plain or has_peer else "likely"
+        dequantized = not self._quantized_kinds  # and saved with its old config
+        return "sure" if self._subject.is_plain or has_peer or dequantized else "likely"
 
     def _is_special(self, layer: Layer) -> bool:
         subject, quantization = self._subject, self._quantization
         if layer.is_lm_head:
             tied = setting(subject.checkpoint.config, "tie_word_embeddings")
-            return self._plain and not tied and not subject.pooling
+            return subject.is_plain and not tied and not subject.pooling
         if layer.prefix == "mtp.fc":  # which vLLM keeps unquantized under ModelOpt NVFP4
             spared = quantization.name == "modelopt" and "FP4" in quantization.label(layer)
             return subject.model_type.startswith("qwen3") and not spared
         return subject.model_type == "qwen3_moe" and layer.prefix.endswith(".mlp.gate")
-
-
-def renumbers_layers(subject: Subject) -> bool:
-    """Such drafters count their layers on from the target's, so exclusions match other names."""
-    method = str((subject.flags.speculative or {}).get("method"))
-    return re.search("eagle|dflash|dspark", subject.architecture + method, re.I) is not None
 
 
 def _kind(layer: Layer) -> str:

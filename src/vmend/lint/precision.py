@@ -9,16 +9,15 @@ from typing import Literal
 from vmend.checkpoint import Checkpoint, Quantization, Tensor
 from vmend.checkpoint.documents import setting
 from vmend.checkpoint.formats import declared_places
-from vmend.checkpoint.modules import Layer, is_embedding, matrix_of
+from vmend.checkpoint.formats.storage import WEIGHT_SCALES
+from vmend.checkpoint.modules import Layer, is_embedding
 from vmend.findings import Effect, Finding, Remedy
-from vmend.lint.exclusions import explain_precision
-from vmend.lint.linears import PLAIN_FAMILIES, Linears, renumbers_layers
+from vmend.lint.exclusions import explain_precision, newer_releases
+from vmend.lint.linears import Linears
 from vmend.lint.subject import Subject
 from vmend.lint.wording import agree, count, in_order
 
-Mismatch = Literal["not excluded", "excluded", "other format", "mixed shards"]
-
-_SCALES = ("weight_scale", "weight_scale_inv", "scales")
+Mismatch = Literal["not excluded", "excluded", "mixed shards"]
 
 
 def undeclared(subject: Subject) -> Iterator[Finding]:
@@ -26,17 +25,13 @@ def undeclared(subject: Subject) -> Iterator[Finding]:
     checkpoint = subject.checkpoint
     settings = checkpoint.quantization
     in_force = settings and settings.name != "unnamed" and not settings.needs_flag
-    if (
-        in_force
-        or subject.names_quantization
-        or subject.config_is_replaced
-        or not checkpoint.config
-    ):
+    from_elsewhere = subject.names_quantization or subject.config_is_replaced
+    if in_force or from_elsewhere or not checkpoint.config:
         return
     modules = [
         module
         for module, quantized in checkpoint.stored.items()
-        if quantized and not checkpoint.modules[module].keys().isdisjoint(_SCALES)
+        if quantized and not checkpoint.modules[module].keys().isdisjoint(WEIGHT_SCALES)
     ]
     if not modules:
         return
@@ -92,19 +87,14 @@ def _judge(
     precisions = set(map(checkpoint.stored.__getitem__, members))
     if len(precisions) > 1:
         return "mixed shards", linears.would_quantize(layer) == "sure"
-    parts = checkpoint.modules[members[0]]
     if precisions == {False}:
-        # 16-bit weights with scales are quantized as they load.
-        if quantization.may_skip(layer) or not parts.keys().isdisjoint(_SCALES):
-            return None
         confidence = linears.would_quantize(layer)
-        return ("not excluded", confidence == "sure") if confidence else None
-    sure = subject.role == "target" or not renumbers_layers(subject)
-    if quantization.must_skip(layer):
-        return "excluded", sure
-    matrix, dtypes = matrix_of(parts), quantization.weight_dtypes(layer)
-    if matrix and dtypes and matrix.dtype not in dtypes and quantization.skips(layer) is False:
-        return "other format", sure
+        if confidence and not quantization.may_skip(layer):
+            return "not excluded", confidence == "sure"
+    elif quantization.must_skip(layer):
+        # An inline head's own lm_head makes way for the model's.
+        shared = layer.is_lm_head and subject.in_head(layer.prefix)
+        return "excluded", not (subject.renumbers_layers or shared)
     return None
 
 
@@ -136,10 +126,10 @@ def _finding(
     if mismatch == "mixed shards":
         message = f"vLLM builds {layers[0].prefix} in one precision, but it is stored in two"
         notes = ("no exclusion can cure this: quantize all of the layer's shards, or none",)
-    elif mismatch != "other format":
+    else:
         notes = explain_precision(checkpoint, modules, mismatch == "excluded")
-        if mismatch == "not excluded" and all(map(quantization.newer_releases_skip, layers)):
-            notes += ("that holds up to vLLM 0.34; from 0.35.0 on it goes by the stored dtype",)
+        if mismatch == "not excluded":
+            notes += newer_releases(quantization, layers)
         facts = {"include" if mismatch == "excluded" else "exclude": [*modules]}
     return Finding(
         "precision-mismatch",
@@ -175,8 +165,7 @@ def _effect(
 
 
 def _matrices(checkpoint: Checkpoint, modules: Iterable[str]) -> dict[str, Tensor]:
-    found = filter(None, (matrix_of(checkpoint.modules[module]) for module in modules))
-    return {tensor.name: tensor for tensor in found}
+    return {tensor.name: tensor for tensor in map(checkpoint.matrices.__getitem__, modules)}
 
 
 def pooling_placeholder(subject: Subject) -> Iterator[Finding]:
@@ -184,11 +173,7 @@ def pooling_placeholder(subject: Subject) -> Iterator[Finding]:
     if not quantization or quantization.name != "modelopt" or not subject.pooling:
         return
     tied = setting(subject.checkpoint.config, "tie_word_embeddings")
-    if (
-        subject.model_type in PLAIN_FAMILIES
-        and not tied
-        and not quantization.may_skip(Layer("lm_head"))
-    ):
+    if subject.is_plain and not tied and not quantization.may_skip(Layer("lm_head")):
         yield Finding(
             "pooling-placeholder",
             "error",

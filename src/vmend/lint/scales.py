@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Literal
 
 from vmend.checkpoint import Checkpoint, Tensor
-from vmend.checkpoint.modules import layer_of, matrix_of
-from vmend.checkpoint.source import read_range
+from vmend.checkpoint.modules import Layer, layer_of
 from vmend.findings import Finding
 from vmend.lint.kernels import ACTIVATION_SCALES, ignores_activation_scale, ignores_kv_scales
 from vmend.lint.subject import Subject
@@ -26,7 +25,9 @@ _HARM = {
     "activation": "the kernel divides the layer's input by it, and vLLM starts without a word",
     "KV cache": "every cached key or value is divided by it",
 }
-_SAMPLED_WEIGHTS = 16
+_TINY_BLOCKS = "those blocks become zero, which is right if they were next to nothing"
+_PRUNED = "the weights beside them look blank as well, as in a pruned layer"
+_OUTVOTED = "vLLM takes the largest input scale of the FP8 layers that it fuses"
 
 
 @cache
@@ -73,6 +74,7 @@ def _kind(checkpoint: Checkpoint, name: str) -> Kind | None:
 
 def _judge_scalars(subject: Subject, small: dict[str, bytes]) -> Iterator[tuple[Tensor, Verdict]]:
     checkpoint = subject.checkpoint
+    has_sound_scale = cache(partial(_has_sound_scale, checkpoint, small))
     for name, data in small.items():
         tensor = checkpoint.tensors[name]
         if len(data) == 4 and 0 < data[3] < 0x7F and tensor.dtype == "F32":
@@ -86,15 +88,12 @@ def _judge_scalars(subject: Subject, small: dict[str, bytes]) -> Iterator[tuple[
             continue
         excuse = None
         if kind == "KV cache":
-            excuse = ignores_kv_scales(checkpoint, subject.flags)
+            excuse = ignores_kv_scales(subject)
         elif kind == "activation":
-            excuse = ignores_activation_scale(checkpoint, name, subject.card)
-            if (
-                not excuse
-                and flaw not in ("NaN", "infinite")
-                and _is_outvoted(checkpoint, name, small)
-            ):
-                excuse = "vLLM takes the largest input scale of the FP8 layers that it fuses"
+            excuse = ignores_activation_scale(subject, name)
+            pool = _pool_of(checkpoint, name)
+            if not excuse and flaw not in ("NaN", "infinite") and pool and has_sound_scale(*pool):
+                excuse = _OUTVOTED
         yield tensor, (kind, f"{{are}} {flaw}", excuse)
 
 
@@ -104,20 +103,22 @@ def _first_flaw(tensor: Tensor, data: bytes) -> Flaw | None:
     return next(filter(None, map(flaw_of, decode(tensor.dtype, data))), None)
 
 
-def _is_outvoted(checkpoint: Checkpoint, name: str, small: dict[str, bytes]) -> bool:
-    """Whether a sound scale of the same fused FP8 layer takes this one's place."""
+def _pool_of(checkpoint: Checkpoint, name: str) -> tuple[Layer, str] | None:
+    """The FP8 layer that this input scale belongs to, and how its peers' names end."""
     module, _, part = name.rpartition(".")
-    matrix = matrix_of(checkpoint.modules[module])
+    matrix = checkpoint.matrices.get(module)
     if matrix is None or matrix.dtype != "F8_E4M3":
-        return False
+        return None
     layer = layer_of(module, checkpoint.stored)
-    leaf = module.rpartition(".")[2]
-    for other in checkpoint.layers.get(layer, ()):
-        peer = checkpoint.modules[other].get(part)
-        pooled = not layer.is_experts or other.endswith(leaf)
-        if pooled and peer and peer.name in small and not _first_flaw(peer, small[peer.name]):
-            return True
-    return False
+    return layer, f"{module.rpartition('.')[2]}.{part}" if layer.is_experts else part
+
+
+def _has_sound_scale(
+    checkpoint: Checkpoint, small: dict[str, bytes], layer: Layer, ending: str
+) -> bool:
+    names = (f"{module}.{ending.rpartition('.')[2]}" for module in checkpoint.layers.get(layer, ()))
+    peers = (name for name in names if name.endswith(ending) and name in small)
+    return any(not _first_flaw(checkpoint.tensors[name], small[name]) for name in peers)
 
 
 def _judge_blocks(subject: Subject, small: dict[str, bytes]) -> Iterator[tuple[Tensor, Verdict]]:
@@ -134,24 +135,16 @@ def _judge_blocks(subject: Subject, small: dict[str, bytes]) -> Iterator[tuple[T
     ]
     if not tensors:
         return
-    from vmend.lint.blocks import scan
+    from vmend.lint import blanks, blocks
 
-    blank = []
-    for tensor, (flaw, throughout) in scan(checkpoint, checkpoint.within_files(tensors)):
-        if throughout:
-            blank.append(tensor)
-            continue
-        mild = flaw in ("zero", "denormal")
-        excuse = "those blocks become zero, which is right if they were next to nothing"
-        yield tensor, ("weight", f"{{hold}} values that are {flaw}", excuse if mild else None)
-    dead = not any(_has_weights(checkpoint, tensor) for tensor in blank[:_SAMPLED_WEIGHTS])
-    blank_too = "the weights beside them look blank as well, as in a pruned layer" if dead else None
-    yield from ((tensor, ("weight", "{are} zero throughout", blank_too)) for tensor in blank)
-
-
-def _has_weights(checkpoint: Checkpoint, scale: Tensor) -> bool:
-    matrix = matrix_of(checkpoint.modules[scale.name.rpartition(".")[0]])
-    if matrix is None or not checkpoint.within_files([matrix]):
-        return True
-    end = min(matrix.end, matrix.start + 4096)
-    return any(read_range(checkpoint.source, matrix.file, matrix.start, end))
+    flawed = dict(blocks.scan(checkpoint, checkpoint.within_files(tensors)))
+    blank = [tensor for tensor, found in flawed.items() if found.throughout]
+    holed = [tensor for tensor, found in flawed.items() if found == ("zero", False)]
+    harmful = blanks.with_weights(checkpoint, blank) | blanks.losing_weights(checkpoint, holed)
+    for tensor, (flaw, throughout) in flawed.items():
+        what = f"{{are}} {flaw} throughout" if throughout else f"{{hold}} values that are {flaw}"
+        is_mild = flaw in ("zero", "denormal") and tensor.name not in harmful
+        yield (
+            tensor,
+            ("weight", what, (_PRUNED if throughout else _TINY_BLOCKS) if is_mild else None),
+        )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
 from vmend.checkpoint import Checkpoint, Shard, Tensor
 from vmend.checkpoint.header import Problem
@@ -72,6 +73,14 @@ def _each_reason(broken: list[tuple[Shard, Problem]]) -> list[str]:
 
 def missing(subject: Subject) -> Iterator[Finding]:
     checkpoint = subject.checkpoint
+    if checkpoint.revision is None and not fnmatchcase(checkpoint.name, checkpoint.name):
+        message = "vLLM finds no weights, since it takes the `[` in the folder's path for a glob"
+        notes = ["rename the folder, or give vLLM a link to it"]
+        yield Finding("shard-missing", "error", message, effect="crashes", notes=tuple(notes))
+    shards = checkpoint.loaded_shards
+    if shards and not (checkpoint.tensors or subject.lost_files or any(s.problem for s in shards)):
+        message = f"{shards[0].name} holds no tensor"
+        yield Finding("weights-missing", "error", message, file=shards[0].name)
     if subject.absent_parts:
         files = subject.absent_parts
         message = f"{first_of(files)} {agree(files, 'is', 'are')} missing from the series of shards"

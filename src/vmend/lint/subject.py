@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,6 +20,13 @@ if TYPE_CHECKING:
     from vmend.findings import Role, Severity
 
 HEAD_IS_UNUSED = "these flags do not use the MTP head; this is an error once they do"
+
+# Families whose layers are alike, and hand the quantization config to every projection and lm_head.
+_PLAIN_FAMILIES = frozenset(
+    {"llama", "mistral", "mixtral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "qwen3_next"}
+    | {"qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"}
+    | {"deepseek_v2", "deepseek_v3", "deepseek_v32", "glm4_moe", "glm4_moe_lite", "glm_moe_dsa"}
+)
 
 
 @dataclass
@@ -60,6 +68,16 @@ class Subject:
     @property
     def architecture(self) -> str:
         return next(iter(strings(self.checkpoint.config.get("architectures"))), "")
+
+    @cached_property
+    def is_plain(self) -> bool:
+        return self.model_type in _PLAIN_FAMILIES and not self.renumbers_layers
+
+    @cached_property
+    def renumbers_layers(self) -> bool:
+        """Such drafters count their layers on from the target's, so exclusions miss them."""
+        method = section(self.flags.speculative).get("method") if self.role == "drafter" else ""
+        return re.search("eagle|dflash|dspark", f"{self.architecture} {method}", re.I) is not None
 
     @cached_property
     def pooling(self) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence, Sized
 from functools import lru_cache
 
+UNSET = "vLLM checks for missing weights only in unquantized models; it computes with unset memory"
+
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from vmend.checkpoint.documents import Json, section, strings
-from vmend.checkpoint.formats.base import Edit, Entries, Quantization, agreed
+from vmend.checkpoint.formats.base import Edit, Quantization, agreed
+from vmend.checkpoint.formats.entries import Entries
+from vmend.checkpoint.formats.storage import Storage, size_from
 from vmend.checkpoint.modules import Layer
-
-_REGEX_SIGNS = frozenset("*+?^$()[]{}|\\")
 
 
 class AutoRound(Quantization):
@@ -25,11 +25,18 @@ class AutoRound(Quantization):
     def exclusions(self) -> list[str]:
         return [name for name, settings in self._extra.items() if _is_16_bit(settings)]
 
-    def newer_releases_skip(self, layer: Layer) -> bool:
-        return not any(map(self.stored.get, self._layers.get(layer, ())))
+    def skipped_from(self, layer: Layer) -> tuple[str, str] | None:
+        quantized = any(map(self.stored.get, self._layers.get(layer, ())))
+        return None if quantized else ("0.35.0", "it goes by the stored dtype")
 
     def scales(self, layer: Layer) -> tuple[str, ...]:
-        return ("scales",) if self.block.get("data_type", "int") == "int" else ()
+        return ("scales",) if self._packing else ()
+
+    def storage(self, layer: Layer) -> Storage:
+        if not self._packing or len(self._entries.all) < len(self._extra):  # others set other sizes
+            return Storage()
+        bits, group = (size_from(self.block.get(key)) for key in ("bits", "group_size"))
+        return Storage(("I32",), bits, (1, group), self._packing)
 
     def label(self, layer: Layer) -> str:
         return "AutoRound"
@@ -38,6 +45,13 @@ class AutoRound(Quantization):
         for key in ("bits", "group_size"):
             if key not in self.block:
                 yield f"it has no `{key}`"
+
+    @property
+    def _packing(self) -> Literal["gptq", "awq"] | None:
+        packing = str(self.block.get("packing_format", "auto_gptq"))
+        if self.block.get("data_type", "int") != "int":
+            return None
+        return "awq" if "awq" in packing else "gptq"
 
     @property
     def _extra(self) -> Json:
@@ -53,9 +67,9 @@ class AutoRound(Quantization):
 
     def _matches(self, layer: Layer, entries: Entries) -> bool | None:
         def named(name: str) -> bool:
-            patterns = (entry for entry in entries.all if not _REGEX_SIGNS.isdisjoint(entry))
             return name in entries.exact or any(
-                self.regexes.match(pattern, name, anywhere=True) for pattern in patterns
+                self.regexes.match(pattern, name, anywhere=True)
+                for pattern in entries.unmarked_regexes
             )
 
         if layer.prefix in entries.exact:
@@ -65,8 +79,7 @@ class AutoRound(Quantization):
 
     def _matches_later(self, layer: Layer, entries: Entries) -> bool:
         # The end of a name, and the name of any one expert.
-        endings = tuple("." + entry for entry in entries.all)
-        by_ending = any(name.endswith(endings) for name in (layer.prefix, *layer.unfused))
+        by_ending = any(map(entries.has_ending_of, (layer.prefix, *layer.unfused)))
         return by_ending or (layer.is_experts and layer.prefix in entries.about_experts)
 
     def _leaves_out(self, layer: Layer) -> bool | None:

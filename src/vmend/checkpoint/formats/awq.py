@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from vmend.checkpoint.documents import Json
-from vmend.checkpoint.formats.base import Edit, Entries, Quantization, agreed
+from vmend.checkpoint.formats.base import Edit, Quantization, agreed
+from vmend.checkpoint.formats.entries import Entries
+from vmend.checkpoint.formats.storage import Storage, size_from
 from vmend.checkpoint.modules import Layer
 
 
@@ -18,6 +20,11 @@ class Awq(Quantization):
 
     def scales(self, layer: Layer) -> tuple[str, ...]:
         return ("scales", "qzeros") if self.block.get("zero_point") else ("scales",)
+
+    def storage(self, layer: Layer) -> Storage:
+        bits = self.block.get("w_bit", self.block.get("bits"))
+        group = self.block.get("q_group_size", self.block.get("group_size"))
+        return Storage(("I32",), size_from(bits), (1, size_from(group)), "awq")
 
     def label(self, layer: Layer) -> str:
         return "AWQ"

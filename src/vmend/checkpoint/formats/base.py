@@ -9,7 +9,9 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from vmend.checkpoint.documents import Json, section, strings
+from vmend.checkpoint.formats.entries import Entries, is_regex
 from vmend.checkpoint.formats.patterns import Regexes
+from vmend.checkpoint.formats.storage import Storage
 from vmend.checkpoint.modules import Layer, group_layers, is_embedding, layer_of
 from vmend.errors import RefusedError
 
@@ -42,28 +44,10 @@ class Place(NamedTuple):
         return f"`{'.'.join(self.path)}` in {self.file}" if self.path else self.file
 
 
-class Entries:
-    """An exclusion list, sorted once into the kinds that the formats tell apart."""
-
-    def __init__(self, entries: Iterable[str]) -> None:
-        self.all = list(entries)
-        self.exact = frozenset(self.all)
-        self.regexes = [entry[3:] for entry in self.all if entry.startswith("re:")]
-        self.globs = [entry for entry in self.all if "*" in entry or "?" in entry or "[" in entry]
-        self.about_experts = "\n".join(entry for entry in self.all if "experts" in entry)
-
-    def has_part_of(self, name: str) -> bool:
-        return any(map(name.__contains__, self.all))
-
-
 def agreed(answers: Iterable[bool]) -> bool | None:
     """The answer of a fused layer's shards; None if they differ, which makes vLLM raise."""
     distinct = set(answers)
     return distinct.pop() if len(distinct) == 1 else None
-
-
-def is_regex(entry: str) -> bool:
-    return entry.startswith(("re:", "-:"))
 
 
 def regex_for(layer: Layer) -> str:
@@ -115,20 +99,22 @@ class Quantization:
 
     def may_skip(self, layer: Layer) -> bool:
         """Whether some release might skip it, under some name that its model might give it."""
-        by_name = any(self.skips(each) for each in _spellings(layer))
-        return by_name or self._matches_later(layer, self._entries)
+        by_name = any(self._matches(each, self._entries) for each in _spellings(layer))
+        return by_name or bool(self.skips(layer)) or self._matches_later(layer, self._entries)
 
-    def newer_releases_skip(self, layer: Layer) -> bool:
-        """Whether they leave this layer unquantized merely because it is stored so."""
-        return False
+    def skipped_from(self, layer: Layer) -> tuple[str, str] | None:
+        """The first release to spare this layer, if stored in 16 bits, and why it does."""
+        return None
 
     def must_skip(self, layer: Layer) -> bool:
         """Whether it cannot be built quantized, whatever name its model gives it."""
+        renamed = layer.renamed()
+        if renamed != layer and self._matches(renamed, self._entries) and self.skips(renamed):
+            return True
         if self._matches(layer, self._entries) is False or self.skips(layer) is False:
             return all(self.skips(each) is not False for each in _spellings(layer))
-        renamed_too = (entry for entry in self._entries.all if not is_regex(entry))
-        plainly = self._matches(layer, Entries(renamed_too)) is not False
-        return plainly or self.skips(layer.renamed()) is not False
+        plainly = self._matches(layer, self._renamed_entries) is not False
+        return plainly or self.skips(renamed) is not False
 
     def entries_matching(self, layer: Layer) -> list[str]:
         if not self._touches(layer, self._entries):
@@ -143,9 +129,8 @@ class Quantization:
         """The tensors that vLLM needs beside each quantized matrix, as far as the config tells."""
         return ()
 
-    def weight_dtypes(self, layer: Layer) -> tuple[str, ...]:
-        """The dtypes in which the quantized matrix may be stored; none if we cannot tell."""
-        return ()
+    def storage(self, layer: Layer) -> Storage:
+        return Storage()
 
     def label(self, layer: Layer) -> str:
         """What vLLM builds a quantized layer as, for messages."""
@@ -228,6 +213,11 @@ class Quantization:
     @cached_property
     def _entries(self) -> Entries:
         return Entries(self.exclusions)
+
+    @cached_property
+    def _renamed_entries(self) -> Entries:
+        """Those that a model renames along with its modules."""
+        return Entries(entry for entry in self._entries.all if not is_regex(entry))
 
     @cached_property
     def _layers(self) -> dict[Layer, list[str]]:

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from vmend.checkpoint.documents import Json, section, strings
-from vmend.checkpoint.formats.base import Edit, Entries, Quantization, agreed, regex_for
+from vmend.checkpoint.formats.base import Edit, Quantization, agreed, regex_for
+from vmend.checkpoint.formats.entries import Entries
+from vmend.checkpoint.formats.storage import FP8_DTYPES, WHOLE, Storage, block_from, size_from
 from vmend.checkpoint.modules import Layer
 from vmend.errors import RefusedError
 
@@ -27,6 +29,8 @@ class CompressedTensors(Quantization):
         if not weights:
             return ()
         scales = ["weight_scale"]
+        if weights.get("symmetric") is False:
+            scales.append("weight_zero_point")
         if weights.get("strategy") == "tensor_group":
             scales.append("weight_global_scale")
         if inputs.get("strategy") == "tensor_group" and inputs.get("dynamic") is not True:
@@ -35,11 +39,19 @@ class CompressedTensors(Quantization):
             scales.append("input_scale")
         return tuple(scales)
 
-    def weight_dtypes(self, layer: Layer) -> tuple[str, ...]:
+    def storage(self, layer: Layer) -> Storage:
         weights = section(self._group(layer), "weights")
-        if weights.get("type") != "float":
-            return ()
-        return ("U8",) if weights.get("num_bits") == 4 else ("F8_E4M3",)
+        bits, group = size_from(weights.get("num_bits")), size_from(weights.get("group_size"))
+        dtypes = {"float": ("U8",) if bits == 4 else FP8_DTYPES, "int": ("I32", "I8")}
+        blocks = {
+            "tensor": (WHOLE, WHOLE),
+            "channel": (1, WHOLE),
+            "group": (1, group),
+            "tensor_group": (1, group),
+            "block": block_from(weights.get("block_structure")),
+        }
+        kind, strategy = str(weights.get("type")), str(weights.get("strategy"))
+        return Storage(dtypes.get(kind, ()), bits, blocks.get(strategy, (None, None)))
 
     def label(self, layer: Layer) -> str:
         weights = section(self._group(layer), "weights")
@@ -50,19 +62,16 @@ class CompressedTensors(Quantization):
             return "NVFP4" if weights.get("strategy") == "tensor_group" else "MXFP4"
         return f"FP{bits}"
 
-    def _names(self, name: str, entries: Entries) -> bool:
-        return name in entries.exact or any(
-            self.regexes.match(pattern, name) for pattern in entries.regexes
-        )
-
     def _matches(self, layer: Layer, entries: Entries) -> bool | None:
         if layer.shards and layer.prefix in entries.exact:
             return True
-        return agreed(self._names(name, entries) for name in _names_asked(layer))
+        return agreed(entries.names(name, self.regexes) for name in _names_asked(layer))
 
     def _matches_later(self, layer: Layer, entries: Entries) -> bool:
         # A regex on the fused name, and experts by the names that their checkpoint gives them.
-        return self._names(f"{layer.prefix}.0.w1" if layer.is_experts else layer.prefix, entries)
+        return entries.names(
+            f"{layer.prefix}.0.w1" if layer.is_experts else layer.prefix, self.regexes
+        )
 
     def _leaves_out(self, layer: Layer) -> bool | None:
         if layer.is_experts:
@@ -74,13 +83,13 @@ class CompressedTensors(Quantization):
         names = _names_asked(layer)
         own_name = names[-1] if layer.is_experts else layer.prefix
         for targets, group in self._groups:
-            if self._names(own_name, targets):
+            if targets.names(own_name, self.regexes):
                 return group
         for targets, group in self._groups:
             if targets.exact & _LINEAR_CLASSES and not layer.is_lm_head:
                 return group
         for targets, group in self._groups:
-            if all(self._names(name, targets) for name in names):
+            if all(targets.names(name, self.regexes) for name in names):
                 return group
         return None
 

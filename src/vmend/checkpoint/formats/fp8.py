@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from vmend.checkpoint.documents import Json, strings
-from vmend.checkpoint.formats.base import Documents, Edit, Entries, Place, Quantization, agreed
+from vmend.checkpoint.formats.base import Documents, Edit, Place, Quantization, agreed
+from vmend.checkpoint.formats.entries import Entries
+from vmend.checkpoint.formats.storage import FP8_DTYPES, WHOLE, Storage, block_from
 from vmend.checkpoint.modules import Layer
 
 _KEYS = ("ignored_layers", "modules_to_not_convert")
@@ -38,8 +40,13 @@ class Fp8(Quantization):
         static = self.block.get("activation_scheme") == "static"
         return (weight, "input_scale") if static else (weight,)
 
-    def weight_dtypes(self, layer: Layer) -> tuple[str, ...]:
-        return () if self._is_hybrid or layer.is_experts else ("F8_E4M3", "F8_E4M3FNUZ")
+    def storage(self, layer: Layer) -> Storage:
+        if self._is_hybrid:
+            return Storage()
+        size = self.block.get("weight_block_size")
+        # A family's own code may keep its experts in FP4.
+        dtypes = (*FP8_DTYPES, "I8", "U8") if layer.is_experts else FP8_DTYPES
+        return Storage(dtypes, 8, block_from(size) if size else (WHOLE, WHOLE))
 
     def label(self, layer: Layer) -> str:
         return "FP8"

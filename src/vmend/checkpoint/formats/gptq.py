@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from vmend.checkpoint.documents import Json, section, strings
-from vmend.checkpoint.formats.base import Edit, Entries, Quantization, agreed, regex_for
+from vmend.checkpoint.formats.base import Edit, Quantization, agreed, regex_for
+from vmend.checkpoint.formats.entries import Entries
+from vmend.checkpoint.formats.storage import Storage, size_from
 from vmend.checkpoint.modules import Layer
 
 _ALLOW_LIST = "modules_in_block_to_quantize"
@@ -33,11 +35,21 @@ class Gptq(Quantization):
         whole_head = "mtp" in layer.prefix and any("mtp" in rule for rule in self.exclusions)
         return whole_head or super().may_skip(layer)
 
-    def newer_releases_skip(self, layer: Layer) -> bool:
-        return layer.is_experts  # they put experts through the allow list too
+    def skipped_from(self, layer: Layer) -> tuple[str, str] | None:
+        return (
+            ("0.35.0", "experts too go by the allow list or their dtype")
+            if layer.is_experts
+            else None
+        )
 
     def scales(self, layer: Layer) -> tuple[str, ...]:
-        return ("scales",)
+        return ("scales", "qzeros") if self.block.get("sym") is False else ("scales",)
+
+    def storage(self, layer: Layer) -> Storage:
+        if len(self.exclusions) < len(section(self.block, "dynamic")):  # others set other sizes
+            return Storage(("I32",))
+        bits, group = (size_from(self.block.get(key)) for key in ("bits", "group_size"))
+        return Storage(("I32",), bits, (1, group), "gptq")
 
     def label(self, layer: Layer) -> str:
         return "GPTQ"

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from fnmatch import fnmatchcase
 from functools import cached_property
 
 from vmend.checkpoint.documents import CONFIG, Json, section, strings
-from vmend.checkpoint.formats.base import Documents, Edit, Entries, Place, Quantization
+from vmend.checkpoint.formats.base import Documents, Edit, Place, Quantization
+from vmend.checkpoint.formats.entries import Entries
 from vmend.checkpoint.formats.fp8 import is_layer_skipped
+from vmend.checkpoint.formats.storage import FP8_DTYPES, WHOLE, Storage, size_from
 from vmend.checkpoint.modules import Layer, layer_of
 from vmend.errors import RefusedError
 
@@ -23,6 +24,11 @@ _SCALES = {
     "NVFP4": ("weight_scale", "weight_scale_2", "input_scale"),
     "W4A16_NVFP4": ("weight_scale", "weight_scale_2"),
 }
+_REQUIRED_IN_SIDE_FILE = {
+    "NVFP4": ("group_size", "kv_cache_quant_algo", "exclude_modules"),
+    "MXFP8": ("kv_cache_quant_algo", "exclude_modules"),
+}
+_FP8_BLOCKS = {"FP8": (WHOLE, WHOLE), "FP8_PER_CHANNEL_PER_TOKEN": (1, WHOLE), "MXFP8": (1, 32)}
 _NEVER_QUANTIZED = ("vision_tower", "vision_model", "vit_large_projector")
 
 
@@ -64,18 +70,22 @@ class ModelOpt(Quantization):
             return self.algo
         return min(self._algos(layer), default=None)
 
-    def may_skip(self, layer: Layer) -> bool:
-        newer = self._newer_exclusions
-        return super().may_skip(layer) or (bool(newer) and self.hits(newer, layer))
+    def skipped_from(self, layer: Layer) -> tuple[str, str] | None:
+        if not self._touches(layer, self._newer_entries):
+            return None
+        return "0.33.0", "it reads `exclude_modules` where `ignore` is absent"
 
     def scales(self, layer: Layer) -> tuple[str, ...]:
         return _SCALES.get(self.algo_of(layer) or "", ())
 
-    def weight_dtypes(self, layer: Layer) -> tuple[str, ...]:
+    def storage(self, layer: Layer) -> Storage:
         algo = self.algo_of(layer) or ""
         if algo not in _SCALES:
-            return ()
-        return ("U8",) if "FP4" in algo else ("F8_E4M3",)
+            return Storage()
+        if "FP4" not in algo:
+            return Storage(FP8_DTYPES, 8, _FP8_BLOCKS.get(algo, (None, None)))
+        group = None if self.algo == MIXED else size_from(self.block.get("group_size") or 16)
+        return Storage(("U8",), 4, (1, group))
 
     def label(self, layer: Layer) -> str:
         return self.algo_of(layer) or self.name
@@ -86,22 +96,23 @@ class ModelOpt(Quantization):
             yield "it has no `quant_algo`"
         if not isinstance(self.block.get(self.exclusion_key, []), list):
             yield f"`{self.exclusion_key}` must be a list"
+        if self.exclusion_key == "exclude_modules":
+            for key in _REQUIRED_IN_SIDE_FILE.get(self.algo, ()):
+                if key not in self.block:
+                    yield f"it has no `{key}`"
         if self.algo == MIXED and not section(self.block, "quantized_layers"):
             yield f"{MIXED} needs a `quantized_layers` map"
 
-    @property
-    def _newer_exclusions(self) -> list[str]:
-        """What vLLM reads from 0.33.0 on where `ignore` is absent."""
-        return (
-            [] if self.exclusion_key in self.block else strings(self.block.get("exclude_modules"))
-        )
+    @cached_property
+    def _newer_entries(self) -> Entries:
+        absent = self.exclusion_key not in self.block
+        return Entries(strings(self.block.get("exclude_modules")) if absent else ())
 
     def _matches(self, layer: Layer, entries: Entries) -> bool | None:
         exactly = is_layer_skipped(layer, entries)
         if exactly is not False:
             return exactly
-        name = layer.prefix
-        return entries.has_part_of(name) or any(fnmatchcase(name, glob) for glob in entries.globs)
+        return entries.has_part_of(layer.prefix) or entries.glob_for(layer.prefix) is not None
 
     def _matches_later(self, layer: Layer, entries: Entries) -> bool:
         # A model that renames its weights also reads `name*` as `name`, which shards can match.
@@ -138,7 +149,7 @@ class ModelOpt(Quantization):
         yield [f"{layer.prefix[:-1]}[{layer.prefix[-1:]}]"]
 
     def _write(self, documents: dict[str, Json], edit: Edit) -> None:
-        entries = edit.apply([*self.exclusions, *self._newer_exclusions])
+        entries = edit.apply([*self.exclusions, *self._newer_entries.all])
         layers = self._edited_layer_map(edit)
         for each in filter(None, (self, self.twin)):
             block = each.place.block(documents)

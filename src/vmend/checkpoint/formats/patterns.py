@@ -6,28 +6,38 @@ import math
 import re
 import time
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
-from vmend.checkpoint.limits import MAX_REGEX_SECONDS
+from vmend.checkpoint.limits import MAX_REGEX_SECONDS, MAX_REGEXES
+from vmend.errors import InputError
 
 # The compiler unrolls counted repeats, and takes no timeout.
 _MAX_UNROLLED = 1_000_000
 _COUNTED_REPEAT = re.compile(r"\{\s*([0-9]{1,30})")
-_USUAL_MATCH_SECONDS = 0.001
+_MAX_LENGTH = 100_000
+_USUAL_MATCH_SECONDS = 0.0002
+_MAX_SECONDS_IN_ALL = 5 * MAX_REGEX_SECONDS
 
 
 class Regexes:
-    """A regex that is invalid or too slow matches nothing, and is listed in `unusable`."""
+    """A regex that is invalid or too slow matches nothing, and is listed in `unusable`.
+
+    After one that is too slow none matches, or a list of them would still take for ever.
+    """
 
     def __init__(self, *, invalid_is_harmless: bool = False) -> None:
         self._invalid_is_harmless = invalid_is_harmless
         self.unusable: dict[str, str] = {}
         self._compiled: dict[str, Any] = {}
         self._spent: defaultdict[str, float] = defaultdict(float)
+        self._spent_in_all = 0.0
+        self._unrolled = 0
+        self._gave_up = False
         self._guesses: Regexes | None = None
 
     def match(self, pattern: str, name: str, *, anywhere: bool = False) -> bool:
-        compiled = self.compile(pattern)
+        compiled = None if self._gave_up else self._compile(pattern)
         if compiled is None:
             return False
         find = compiled.search if anywhere else compiled.match
@@ -37,9 +47,11 @@ class Regexes:
         except (TimeoutError, MemoryError):
             found, self._spent[pattern] = False, math.inf
         # Only slow matches count, so that no model is too large for a sound regex.
-        self._spent[pattern] += max(0, time.thread_time() - began - _USUAL_MATCH_SECONDS)
-        if self._spent[pattern] > MAX_REGEX_SECONDS:
-            self._compiled[pattern] = None
+        excess = max(0, time.thread_time() - began - _USUAL_MATCH_SECONDS)
+        self._spent[pattern] += excess
+        self._spent_in_all += excess
+        if self._spent[pattern] > MAX_REGEX_SECONDS or self._spent_in_all > _MAX_SECONDS_IN_ALL:
+            self._gave_up = True
             self.unusable[pattern] = f"it backtracks without end on names such as {name}"
         return found
 
@@ -47,10 +59,14 @@ class Regexes:
         """For text that vLLM does not take for a regex, so that it is never held unusable."""
         if self._guesses is None:
             self._guesses = Regexes()
-        return self._guesses.match(f"(?:{pattern})$" if whole else pattern, name)
+        with suppress(InputError):
+            return self._guesses.match(f"(?:{pattern})$" if whole else pattern, name)
+        return False
 
-    def compile(self, pattern: str) -> Any:
+    def _compile(self, pattern: str) -> Any:
         if pattern not in self._compiled:
+            if len(self._compiled) >= MAX_REGEXES:
+                raise InputError(f"the config has more than the limit of {MAX_REGEXES:,} regexes")
             self._compiled[pattern] = self._try_to_compile(pattern)
         return self._compiled[pattern]
 
@@ -58,8 +74,10 @@ class Regexes:
         import regex
 
         counts = (max(1, int(count)) for count in _COUNTED_REPEAT.findall(pattern))
-        if math.prod(counts) > _MAX_UNROLLED:
-            self.unusable[pattern] = "its counted repeats are too large to compile"
+        self._unrolled += 0 if len(pattern) > _MAX_LENGTH else math.prod(counts) - 1
+        if len(pattern) > _MAX_LENGTH or self._unrolled > _MAX_UNROLLED:
+            self._gave_up = True
+            self.unusable[pattern] = "it is too long, or repeats too often, to compile"
             return None
         try:
             return regex.compile(pattern)

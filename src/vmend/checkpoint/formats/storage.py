@@ -1,0 +1,59 @@
+"""How a config says that a quantized matrix is stored, and whether a module is stored so."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+from vmend.checkpoint.header import DTYPE_BITS, Tensor
+from vmend.checkpoint.modules import Parts
+
+FP8_DTYPES = ("F8_E4M3", "F8_E4M3FNUZ")
+WEIGHT_SCALES = ("weight_scale", "weight_scale_inv", "scales")
+WHOLE = 1 << 64  # a block as long as any side of a matrix
+
+_MOST_SHARDS = 4  # a matrix that is stored fused may have a scale for each of its shards
+
+
+class Storage(NamedTuple):
+    dtypes: tuple[str, ...] = ()  # none if we cannot tell
+    bits: int | None = None  # of one weight
+    block: tuple[int | None, int | None] = (None, None)  # the outputs and inputs that share a scale
+    # Compressed-tensors and most others store [outputs, packed inputs]. GPTQ and AWQ transpose.
+    axes: Literal["usual", "gptq", "awq"] = "usual"
+
+    def wanted_scale(self, matrix: Tensor, parts: Parts) -> tuple[Tensor, tuple[int, int]] | None:
+        """The module's scale and the shape that it should have, if it has another."""
+        scale = next((parts[name] for name in WEIGHT_SCALES if name in parts), None)
+        outputs, inputs = self.block
+        if not (scale and self.bits and outputs and inputs) or len(matrix.shape) != 2:
+            return None
+        rows, columns = matrix.shape
+        # Integers of any width may be stored one to a byte.
+        bits = 8 if matrix.dtype == "I8" else self.bits
+        if self.axes == "gptq":
+            rows, columns = columns, rows
+        columns = columns * DTYPE_BITS[matrix.dtype] // bits
+        if self.axes == "awq":
+            rows, columns = columns, rows
+        shape = -(-rows // outputs), -(-columns // inputs)
+        shape = shape if self.axes == "usual" else (shape[1], shape[0])
+        found = _squeezed(scale.shape)
+        one_a_shard = outputs == WHOLE and len(found) == 1 and found[0] <= _MOST_SHARDS
+        return None if found == _squeezed(shape) or one_a_shard else (scale, shape)
+
+
+def size_from(setting: Any) -> int | None:
+    """A number of bits, or a side of a block, from a config. There, -1 is the whole side."""
+    if type(setting) is not int:
+        return None
+    return setting if setting > 0 else WHOLE if setting == -1 else None
+
+
+def block_from(setting: Any) -> tuple[int | None, int | None]:
+    if isinstance(setting, list) and len(setting) == 2:
+        return size_from(setting[0]), size_from(setting[1])
+    return None, None
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]

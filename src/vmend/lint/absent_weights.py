@@ -1,0 +1,158 @@
+"""Weights whose absence the rest of the checkpoint gives away."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from vmend.checkpoint import Checkpoint
+from vmend.checkpoint.documents import setting
+from vmend.checkpoint.heads import expert_count
+from vmend.checkpoint.modules import FUSION_OF, WEIGHTS
+from vmend.findings import Finding
+from vmend.lint.indexing import listed_but_absent, wanted_among
+from vmend.lint.subject import Subject
+from vmend.lint.wording import UNSET, first_of, in_order
+
+_DECODER_LAYER = re.compile(r"((?:model|model\.language_model|backbone)\.layers\.)([0-9]{1,6})\.")
+_NUMBER = re.compile(r"\.[0-9]+(?=\.|$)")
+_USUAL_MODULE = re.compile(r"_proj|norm$|gate$|^conv1d$")
+# In any family, no block does without the projection that leads out of it.
+_OUTPUTS = frozenset({"o_proj", "out_proj", "down_proj", "dense_4h_to_h", "c_proj", "fc2", "w2"})
+_OUTPUT_OF = {"up_proj": "down_proj", "w1": "w2"}
+_EXPERT_NUMBER = re.compile(r"[0-9]{1,5}")
+_STACKED = {"gate_up_proj", "down_proj"}
+
+
+def missing(subject: Subject) -> Iterator[Finding]:
+    if not subject.sees_every_name:
+        return
+    checkpoint = subject.checkpoint
+    modules = {*_shards_of_fusions(subject), *_siblings(subject), *_orphans(subject)}
+    modules.update(_experts(checkpoint))
+    modules -= {name.rpartition(".")[0] for name in subject.out_of_reach}
+    names = {*_weight_names(checkpoint, modules), *_stacked_experts(subject)}
+    listed = wanted_among(subject, listed_but_absent(subject))
+    names.update(name for name in listed if name.endswith(WEIGHTS) and not _is_mtp(subject, name))
+    names.update(_layers(subject, names))
+    head = checkpoint.head
+    if head and head.missing():  # which is a finding of its own
+        names = {name for name in names if not head.owns(name)}
+    for tensors, severity, notes in subject.by_use(in_order(names)):
+        yield Finding(
+            "weights-missing",
+            severity,
+            f"the checkpoint lacks {first_of(tensors)}",
+            tensors=tuple(tensors),
+            notes=notes or (UNSET,) * (checkpoint.quantization is not None),
+        )
+
+
+def _is_mtp(subject: Subject, name: str) -> bool:
+    """Also for a head that the config no longer declares, and a stale index still lists."""
+    layer = _DECODER_LAYER.match(name)
+    depth = setting(subject.checkpoint.config, "num_hidden_layers")
+    return "mtp" in name or bool(layer and isinstance(depth, int) and int(layer[2]) >= depth)
+
+
+def _weight_names(checkpoint: Checkpoint, modules: set[str]) -> Iterator[str]:
+    """A weight is named as those of the modules with the same last name are."""
+    matrices = checkpoint.matrices.items() if modules else ()
+    parts = {module.rpartition(".")[2]: each.name.rpartition(".")[2] for module, each in matrices}
+    return (f"{module}.{parts.get(module.rpartition('.')[2], 'weight')}" for module in modules)
+
+
+def _shards_of_fusions(subject: Subject) -> Iterator[str]:
+    """A shard of a fused layer, where the same layer is whole elsewhere in the model."""
+    layers = subject.checkpoint.layers
+    whole = {
+        (*layer.prefix.split(".")[-2:-1], layer.shards)
+        for layer, members in layers.items()
+        if len(members) == len(layer.shards)
+    }
+    for layer, members in layers.items():
+        parent, dot, leaf = members[0].rpartition(".")
+        shards = () if layer.is_experts or leaf not in FUSION_OF else FUSION_OF[leaf][1]
+        lacking = [shard for shard in shards if parent + dot + shard not in members]
+        # Gemma has layers that reuse their keys as values. Others reuse another layer's both.
+        by_design = (lacking == ["v_proj"] and "gemma" in subject.model_type) or len(lacking) > 1
+        always_whole = subject.is_plain and "q_a_proj" not in shards
+        if not by_design and (always_whole or (parent.rpartition(".")[2], shards) in whole):
+            yield from (parent + dot + shard for shard in lacking)
+
+
+def _siblings(subject: Subject) -> Iterator[str]:
+    """What a block lacks, where the same block of another layer has all its modules and more."""
+    blocks: dict[str, set[str]] = {}
+    for module, parts in subject.checkpoint.modules.items():
+        if ".experts" not in module and not parts.keys().isdisjoint(WEIGHTS):
+            parent, _, leaf = module.rpartition(".")
+            blocks.setdefault(parent, set()).add(leaf)
+    places = {block: _NUMBER.sub("", block) for block in blocks if not subject.in_head(block + ".")}
+    kinds: dict[str, set[frozenset[str]]] = {}
+    for block, place in places.items():
+        kinds.setdefault(place, set()).add(frozenset(blocks[block]))
+    for block, place in places.items():
+        fuller = (kind - blocks[block] for kind in kinds[place] if kind > blocks[block])
+        lacking = min(fuller, key=len, default=frozenset())
+        if lacking <= _OUTPUTS or (subject.is_plain and all(map(_USUAL_MODULE.search, lacking))):
+            yield from (f"{block}.{leaf}" for leaf in lacking)
+
+
+def _experts(checkpoint: Checkpoint) -> Iterator[str]:
+    """The router tells how many experts a layer has, and each has the modules that any has."""
+    declared = expert_count(checkpoint.config)
+    for layer, members in checkpoint.layers.items():
+        if not layer.is_experts:
+            continue
+        block, start = layer.prefix, len(layer.prefix) + 1
+        pairs = [module[start:].partition(".") for module in members]
+        numbers, leaves = {pair[0] for pair in pairs}, {pair[2] for pair in pairs}
+        if not all(map(_EXPERT_NUMBER.fullmatch, numbers)) or "" in leaves:
+            continue
+        leaves |= {_OUTPUT_OF[leaf] for leaf in leaves if leaf in _OUTPUT_OF}
+        router = checkpoint.matrices.get(block.removesuffix("experts") + "gate")
+        routed = declared if router and router.shape[0] == declared else 0
+        count = max(routed, max(map(int, numbers)) + 1)
+        if len(members) < count * len(leaves) and count <= declared:
+            every = (f"{block}.{number}.{leaf}" for number in range(count) for leaf in leaves)
+            yield from (module for module in every if module not in checkpoint.stored)
+
+
+def _stacked_experts(subject: Subject) -> Iterator[str]:
+    modules = subject.checkpoint.modules
+    for layer in subject.checkpoint.layers if subject.is_plain else ():
+        if layer.is_experts and layer.prefix in subject.checkpoint.matrices:
+            names = {f"{layer.prefix}.{part}" for part in _STACKED - modules[layer.prefix].keys()}
+            yield from names - subject.out_of_reach
+
+
+def _orphans(subject: Subject) -> Iterator[str]:
+    """Modules that have a weight scale but no weight."""
+    checkpoint = subject.checkpoint
+    if checkpoint.quantization and not checkpoint.quantization.understood:
+        return
+    for module in checkpoint.modules.keys() - checkpoint.stored.keys():
+        parts = checkpoint.modules[module].keys()
+        scaled = not parts.isdisjoint(("weight_scale", "weight_scale_inv", "qzeros"))
+        # Stacked experts are a tensor of the module's own name, and sparse weights `compressed`.
+        elsewhere = module in checkpoint.tensors or "compressed" in parts
+        if scaled and parts.isdisjoint(WEIGHTS) and not elsewhere:
+            yield module
+
+
+def _layers(subject: Subject, known: set[str]) -> Iterator[str]:
+    """Only gaps: a config may count more layers than the checkpoint needs to store."""
+    checkpoint = subject.checkpoint
+    depth = setting(checkpoint.config, "num_hidden_layers")
+    names = (*(layer.prefix for layer in checkpoint.layers), *subject.out_of_reach, *known)
+    found = [*filter(None, map(_DECODER_LAYER.match, names))]
+    if not found or not isinstance(depth, int) or subject.role != "target":
+        return
+    numbers = {int(each[2]) for each in found}
+    gaps = set(range(min(depth, max(numbers)))) - numbers
+    if gaps:  # a layer may have no matrix
+        gaps -= {int(each[2]) for each in map(_DECODER_LAYER.match, checkpoint.modules) if each}
+    # A searched architecture can leave a layer empty.
+    if not setting(checkpoint.config, "block_configs"):
+        yield from (f"{found[0][1]}{number}.*" for number in gaps)
