@@ -13,18 +13,20 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from gpu import compiled, dflash, encoders, heads, images, verdicts
+from gpu import compiled, dflash, encoders, gpt_oss, heads, images, quark, verdicts
 from gpu.lab import Claim, Lab, side_by_side
 
 SCENARIOS = {
     "verdicts": verdicts.run,
-    "compiled": compiled.run,
     "heads": heads.run,
+    "compiled": compiled.run,
     "images": images.run,
     "dflash": dflash.serving,
     "context": dflash.context,
     "pooling": encoders.pooling,
     "tied": encoders.tied,
+    "gpt-oss": gpt_oss.run,
+    "quark": quark.run,
 }
 
 

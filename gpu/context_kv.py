@@ -15,12 +15,12 @@ import torch.nn.functional as F
 
 from gpu import models
 from gpu.dflash import EXCLUDED
-from gpu.lab import PROMPTS, card
+from gpu.lab import PROMPTS, SMALL_LLM, card
 from gpu.schemes import SCHEMES
 
 # The attention of the public DFlash drafter for Qwen3.6-27B. The MLP plays no part here.
 LAYERS, HEADS, KV_HEADS, HEAD_DIM = 5, 32, 8, 128
-CONTEXT_TOKENS = (16, 256, 4096)
+CONTEXT_TOKENS = (4, 16, 256, 4096)
 
 
 @torch.inference_mode()
@@ -119,11 +119,7 @@ def main(folder: Path, scheme: str) -> None:
                 "model": str(model),
                 "num_speculative_tokens": 3,
             },
-            enforce_eager=True,
-            max_model_len=1024,
-            max_num_seqs=8,
-            gpu_memory_utilization=0.03,
-            kv_cache_memory_bytes=256 << 20,
+            **SMALL_LLM,
         )
         outputs = engine.generate(list(PROMPTS), SamplingParams(max_tokens=16, ignore_eos=True))
     runner = engine.llm_engine.model_executor.driver_worker.worker.model_runner

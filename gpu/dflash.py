@@ -1,7 +1,5 @@
 """dflash-quantized-kv: quantized drafters, at the size of a real one and under `vmend serve`."""
 
-import json
-import re
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -14,7 +12,8 @@ from gpu.lab import (
     VMEND,
     Claim,
     Lab,
-    compare_tokens,
+    result_in,
+    same_tokens,
     side_by_side,
     speculate,
 )
@@ -53,12 +52,7 @@ def serving(lab: Lab) -> Iterator[Claim]:
         yield Claim(f"{scheme}: stock vLLM dies", "error" in stock and in_drafter, stock)
     for scheme, flags in SERVED.items():
         text = f"{scheme}, vmend serve{'' if flags else ', compiled'}: the baseline's tokens"
-        if "error" in (mended := seen[scheme]):
-            yield Claim(text, False, mended)
-            continue
-        tokens = compare_tokens(seen["baseline"]["generate"], mended["generate"])
-        holds = tokens["agree"] and mended["patches"] == [PATCH]
-        yield Claim(text, holds, {"patches": mended["patches"], "tokens": tokens})
+        yield same_tokens(text, seen["baseline"], seen[scheme], PATCH)
 
 
 def context(lab: Lab) -> Iterator[Claim]:
@@ -75,10 +69,9 @@ def context(lab: Lab) -> Iterator[Claim]:
     logs = side_by_side(**{scheme: partial(measure, scheme) for scheme in ("bf16", *SCHEMES)})
     for scheme, log in logs.items():
         text = f"{scheme}: context K and V match the dequantized reference"
-        if not (result := re.search(r"^RESULT (.*)", log, re.MULTILINE)):
-            yield Claim(text, False, {"error": log[-300:]})
+        if "error" in (seen := result_in(log)):
+            yield Claim(text, False, seen)
             continue
-        seen = json.loads(result[1])
         tolerance = STATIC_FP8_TOLERANCE if scheme == "modelopt-fp8" else TOLERANCE
         yield Claim(text, max(seen["k_error"], seen["v_error"]) <= tolerance, seen)
         if scheme != "bf16":

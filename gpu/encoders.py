@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from gpu import models
-from gpu.lab import EAGER, MENDED, STOCK, Claim, Lab, compare_tokens, side_by_side
+from gpu.lab import EAGER, MENDED, STOCK, Claim, Lab, same_tokens, side_by_side
 
 POOLING = ["--runner", "pooling", "--convert", "embed", *EAGER]
 SCHEMES = ("modelopt-fp8", "modelopt-nvfp4")
@@ -67,12 +67,7 @@ def tied(lab: Lab) -> Iterator[Claim]:
     stock, mended = seen["stock"], seen["mended"]
     yield Claim("stock vLLM dies", "NotImplementedError" in stock.get("error", ""), stock)
     text = "vmend serve: the tokens of an untied copy"
-    if "error" in mended:
-        yield Claim(text, False, mended)
-        return
-    tokens = compare_tokens(seen["twin"]["generate"], mended["generate"])
-    holds = tokens["agree"] and mended["patches"] == ["quantized-tied-embeddings"]
-    yield Claim(text, holds, {"patches": mended["patches"], "tokens": tokens})
+    yield same_tokens(text, seen["twin"], mended, "quantized-tied-embeddings")
 
 
 def _least_cosine(one: dict, other: dict) -> float:

@@ -33,11 +33,13 @@ def run(lab: Lab) -> Iterator[Claim]:
 
     headless = export("headless", "modelopt-nvfp4", plain={})
     listed = export("listed", "modelopt-nvfp4", [*excluded, "mtp*"])
+    fp8_listed = export("fp8-listed", "modelopt-fp8", [*excluded, "mtp*"])
     nvfp4, fp8 = export("nvfp4", "modelopt-nvfp4"), export("fp8", "modelopt-fp8")
     grafted = folder / "grafted"
     lab.run("heads-graft", [*VMEND, "graft", headless, "--head-from", donor, "-o", grafted])
 
     servers = {
+        "nvfp4-compiled": [*MENDED, nvfp4, *MTP],  # the slowest goes first
         "baseline": [*STOCK, headless, *EAGER],
         "bf16": [*STOCK, donor, *MTP, *EAGER],
         "listed": [*STOCK, listed, *MTP, *EAGER],
@@ -45,7 +47,7 @@ def run(lab: Lab) -> Iterator[Claim]:
         "grafted": [*STOCK, grafted, *MTP, *EAGER],
         "nvfp4-stock": [*STOCK, nvfp4, *MTP, *EAGER],
         "nvfp4-mended": [*MENDED, nvfp4, *MTP, *EAGER],
-        "nvfp4-compiled": [*MENDED, nvfp4, *MTP],
+        "fp8-listed": [*STOCK, fp8_listed, *MTP, *EAGER],
         "fp8-stock": [*STOCK, fp8, *MTP, *EAGER],
         "fp8-mended": [*MENDED, fp8, *MTP, *EAGER],
     }
@@ -61,22 +63,27 @@ def run(lab: Lab) -> Iterator[Claim]:
     for name, what in (("fp8-stock", "FP8, head unlisted"), ("headless", "no head")):
         failed = seen[name].get("probe", {}).get("exit") == 1
         yield Claim(f"{what}: stock vLLM starts; probe fails it", failed, _summary(seen[name]))
-    for name in ("bf16", "listed"):
+    for name in ("bf16", "listed", "fp8-listed"):
         yield Claim(f"reference, {name}: probe passes", _passes(seen[name]), _summary(seen[name]))
     patch = ["draft-head-precision"]
     yield _like_the_reference("grafted, stock vLLM", seen, "grafted", [])
     yield _like_the_reference("NVFP4, vmend serve", seen, "nvfp4-mended", patch)
-    for name, what in (("nvfp4-compiled", "NVFP4, compiled"), ("fp8-mended", "FP8")):
-        works = _passes(seen[name]) and seen[name]["patches"] == patch and _rate(seen[name]) > 0.25
-        yield Claim(f"{what}, vmend serve: drafts are accepted", works, _summary(seen[name]))
+    yield _like_the_reference("FP8, vmend serve", seen, "fp8-mended", patch, ("fp8-listed",) * 2)
+    compiled = seen["nvfp4-compiled"]
+    works = _passes(compiled) and compiled["patches"] == patch and _rate(compiled) > 0.25
+    yield Claim("NVFP4, compiled, vmend serve: drafts are accepted", works, _summary(compiled))
 
 
-def _like_the_reference(what: str, seen: dict, name: str, patches: list[str]) -> Claim:
+def _like_the_reference(
+    what: str, seen: dict, name: str, patches: list[str], references=("baseline", "listed")
+) -> Claim:
+    """The references give the tokens, and the rate of the same head when the config lists it."""
     text, visit = f"{what}: the baseline's tokens, at the BF16 head's rate", seen[name]
-    if not all(map(_passes, (visit, seen["listed"], seen["baseline"]))):
+    baseline, listed = (seen[reference] for reference in references)
+    if not all(map(_passes, (visit, listed, baseline))):
         return Claim(text, False, _summary(visit))
-    tokens = compare_tokens(seen["baseline"]["generate"], visit["generate"])
-    same_rate = abs(_rate(visit) - _rate(seen["listed"])) <= RATE_TOLERANCE
+    tokens = compare_tokens(baseline["generate"], visit["generate"])
+    same_rate = abs(_rate(visit) - _rate(listed)) <= RATE_TOLERANCE
     holds = tokens["agree"] and same_rate and visit["patches"] == patches
     return Claim(text, holds, {**_summary(visit), "tokens": tokens})
 

@@ -27,6 +27,8 @@ SMALL = [
     *("--max-model-len", "1024", "--max-num-seqs", "8", "--no-enable-prefix-caching"),
     *("--gpu-memory-utilization", "0.03", "--kv-cache-memory-bytes", str(256 << 20)),
 ]
+SMALL_LLM = {"max_model_len": 1024, "max_num_seqs": 8, "enforce_eager": True}
+SMALL_LLM |= {"gpu_memory_utilization": 0.03, "kv_cache_memory_bytes": 256 << 20}
 QWEN35 = ["--gdn-prefill-backend", "triton", "--limit-mm-per-prompt", '{"image":1,"video":0}']
 PROMPTS = ("The quick brown fox", "import os\n", "0 1 1 2 3 5 8 13 21 34 " * 3, "?")
 NEAR_TIE = 0.13  # two steps of a BF16 logit between 8 and 16
@@ -62,6 +64,12 @@ def card(folder: Path, *, alone: bool = False) -> Iterator[None]:
     with open(folder / "card.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
         yield
+
+
+def result_in(log: str) -> dict:
+    """What a script printed after RESULT, or else its error."""
+    result = re.search(r"^RESULT (.*)", log, re.MULTILINE)
+    return json.loads(result[1]) if result else {"error": first_error(log)}
 
 
 def first_error(log: str) -> str:
@@ -178,3 +186,12 @@ def compare_tokens(baseline: list, other: list) -> dict:
             same += 1
     agree = all(lead <= NEAR_TIE for lead in partings)
     return {"agree": agree, "same": same, "of": sum(map(len, baseline)), "leads": partings}
+
+
+def same_tokens(text: str, baseline: dict, mended: dict, patch: str) -> Claim:
+    """`vmend serve` chose this one patch, and its server generates what the baseline does."""
+    if error := mended.get("error") or baseline.get("error"):
+        return Claim(text, False, {"error": error})
+    tokens = compare_tokens(baseline["generate"], mended["generate"])
+    holds = tokens["agree"] and mended["patches"] == [patch]
+    return Claim(text, holds, {"patches": mended["patches"], "tokens": tokens})

@@ -64,6 +64,35 @@ def llama() -> tuple[dict, Tensors]:
     return config | {"tie_word_embeddings": True}, kept
 
 
+def qwen3_moe() -> tuple[dict, Tensors]:
+    """The Qwen3 above, with two experts in place of each MLP. Every token takes both."""
+    config, weights = qwen3()
+    config |= {"architectures": ["Qwen3MoeForCausalLM"], "model_type": "qwen3_moe"}
+    config |= {"num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 512}
+    for name in [name for name in weights if ".mlp." in name]:
+        shape, (layer, _, part) = weights.pop(name).shape, name.partition(".mlp.")
+        weights |= {f"{layer}.mlp.experts.{n}.{part}": _random(shape, "cpu") for n in range(2)}
+        weights[f"{layer}.mlp.gate.weight"] = _random((2, HIDDEN), "cpu")
+    return config, weights
+
+
+def gpt_oss() -> transformers.GptOssForCausalLM:
+    config = transformers.GptOssConfig(
+        architectures=["GptOssForCausalLM"],
+        vocab_size=VOCABULARY,
+        hidden_size=HIDDEN,
+        intermediate_size=HIDDEN,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        num_local_experts=4,
+        num_experts_per_tok=4,  # all of them, so that rounding cannot change the routing
+        initializer_range=0.05,
+    )
+    torch.manual_seed(0)
+    return transformers.GptOssForCausalLM(config).bfloat16()
+
+
 def qwen35() -> tuple[dict, Tensors, Tensors]:
     """A multimodal Qwen3.5: its config, its weights and its MTP head.
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import tarfile
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -47,24 +48,16 @@ def run(lab: Lab, reference: Path | None = None) -> Iterator[Claim]:
     memory = {"idle_mib": idle, "peak_mib": max(samples), "samples": len(samples)}
     yield Claim("check allocates nothing on the card", max(samples) <= idle, memory)
 
-    cases = json.loads((DATA / "cases.json").read_text())
-    wrong = {
-        c["name"]: found[c["name"]]
-        for c in cases
-        if found[c["name"]]["verdict"] not in c["verdicts"]
+    text = "check gives the same verdicts and errors as without a GPU"
+    if reference is None:
+        yield Claim(text, False, {"error": "no --reference; make one with --record"})
+        return
+    expected = json.loads(reference.read_text())
+    differing = {
+        name: [expected[name], got] for name, got in found.items() if expected[name] != got
     }
-    yield Claim(
-        "check gives the corpus's verdicts", not wrong, {"cases": len(found), "wrong": wrong}
-    )
-    if reference:
-        expected = json.loads(reference.read_text())
-        differing = {
-            name: [expected[name], found[name]] for name in found if expected[name] != found[name]
-        }
-        seen = {"cases": len(found), "differing": differing}
-        yield Claim(
-            "check gives the same verdicts and errors as without a GPU", not differing, seen
-        )
+    verdicts = Counter(outcome["verdict"] for outcome in found.values())
+    yield Claim(text, not differing, {"verdicts": verdicts, "differing": differing})
 
 
 def _outcome(report: dict) -> dict:

@@ -3,14 +3,16 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from vmend.checkpoint import open_checkpoint
 from vmend.deployment import Deployment
+from vmend.findings import Finding
 from vmend.patching import catalogue, judge
-from vmend.serving.conditions import conditions, needed
+from vmend.serving.conditions import candidates, conditions, needed
+from vmend.serving.plan import open_subject
 
 ROOT = Path(__file__).parents[2]
 RELEASES = ("0.24.0", "0.35.0")
@@ -42,12 +44,11 @@ def test_the_documented_table_is_the_scripts(engine, release):
     assert [line for line in documented if release in line and line.endswith(states)]
 
 
-def test_conditions_on_the_corpus_hold_only_where_the_fault_is(corpus, monkeypatch):
-    monkeypatch.chdir(corpus)
+def test_conditions_on_the_corpus_hold_only_where_the_fault_is(corpus):
     found = {}
     for case in json.loads((corpus / "cases.json").read_text()):
-        deployment = Deployment(case["model"], tuple(case["args"]))
-        for name in needed(open_checkpoint(case["model"]), deployment.flags):
+        deployment = Deployment(case["model"], tuple(case["args"]), base=corpus)
+        for name in needed(open_subject(deployment)):
             found.setdefault(name, set()).add(case["name"])
     assert found["draft-head-precision"] == {
         "head-under-wrong-key",
@@ -64,4 +65,25 @@ def test_conditions_on_the_corpus_hold_only_where_the_fault_is(corpus, monkeypat
         "qwen3emb-modelopt0.49-nvfp4",
         "pooling-without-lm-head-fp8",
     }
-    assert "drafter-mm-mask" not in found
+    assert len(found) == 3
+
+
+@pytest.mark.parametrize(
+    ("code", "role", "found", "expected"),
+    [
+        ("precision-mismatch", "drafter", "BF16 [8, 8]", ["draft-head-precision"]),
+        ("precision-mismatch", "drafter", "F8_E4M3 [8, 8]", []),
+        ("precision-mismatch", "target", "BF16 [8, 8]", []),
+        ("bad-scale", "drafter", None, []),
+        ("head-missing", "drafter", None, []),
+    ],
+)
+def test_only_an_entry_that_may_cure_an_error_is_worth_a_rehearsal(
+    corpus, code, role, found, expected
+):
+    mtp = "--speculative-config", '{"method": "mtp"}'
+    subject = open_subject(Deployment("bf16-head-on-fp8", mtp, base=corpus))
+    assert needed(subject) == ["draft-head-precision"]
+    error = Finding(code, "error", "", role=role, found=found)
+    assert candidates([error], subject.target, subject.flags) == expected
+    assert candidates([replace(error, severity="warning")], subject.target, subject.flags) == []

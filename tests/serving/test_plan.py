@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from vmend.catalog.subject import Subject
 from vmend.checkpoint import open_checkpoint
 from vmend.deployment import Flags
 from vmend.findings import STAGES, Finding, Report
@@ -14,7 +15,7 @@ MTP = {"method": "mtp", "num_speculative_tokens": 1}
 PASSED = dict.fromkeys(STAGES, "passed")
 UNREHEARSED = {**dict.fromkeys(STAGES, "skipped"), "files": "passed", "config": "unknown"}
 
-MISMATCH = Finding("precision-mismatch", "error", "BF16 head", role="drafter")
+MISMATCH = Finding("precision-mismatch", "error", "BF16 head", role="drafter", found="BF16 [8, 8]")
 RAW_WEIGHT = Finding("drafter-raw-weight", "error", "sliced", role="drafter")
 BAD_SCALE = Finding("bad-scale", "error", "a NaN")
 
@@ -30,7 +31,7 @@ def plan(corpus, engine):
 
         flags = Flags(["--speculative-config", json.dumps(speculative)], model=model)
         checkpoint = open_checkpoint(str(corpus / model))
-        return choose_patches(check, checkpoint, flags, engine("0.24.0").package, given)
+        return choose_patches(check, Subject(checkpoint, flags), engine("0.24.0").package, given)
 
     choose.checks = []
     return choose

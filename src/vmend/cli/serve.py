@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 
 from vmend.cli.options import add_gpu, add_json, add_patch, add_vllm, new_parser, split_vllm_flags
 from vmend.cli.render import print_report
 from vmend.cli.terminal import Styled, emit, plural, say, say_wrapped, shell_line
 from vmend.deployment import Deployment
 from vmend.engine import find_engine
+from vmend.serving.keys import hide_keys, hide_keys_in
 from vmend.serving.launch import become, serve_command
 from vmend.serving.plan import Plan, plan_serving
 
@@ -31,14 +33,16 @@ def main(argv: list[str]) -> int:
 
     engine = find_engine(options.vllm)
     plan = plan_serving(deployment, engine, gpu=options.gpu, patches=options.patch)
+    plan = replace(plan, report=hide_keys_in(plan.report))
     command = serve_command(engine, words)
+    shown = [*hide_keys(command)]
     refused = bool(plan.report.errors) and not options.force
     if options.json:
-        emit({**plan.to_dict(), "refused": refused, "command": command})
+        emit({**plan.to_dict(), "refused": refused, "command": shown})
     else:
         # Once it runs, stdout is vLLM's.
         with redirect_stdout(sys.stdout if options.dry_run else sys.stderr):
-            _print_plan(plan, command, refused=refused, dry_run=options.dry_run)
+            _print_plan(plan, shown, refused=refused, dry_run=options.dry_run)
     if not (refused or options.dry_run):
         become(command, engine, plan.patches)
     return int(refused)

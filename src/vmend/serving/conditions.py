@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from vmend import catalog
+from vmend.catalog.subject import Subject
 from vmend.findings import Finding, Remedy
 
 if TYPE_CHECKING:
@@ -23,10 +24,10 @@ class Condition(Protocol):
     An entry for a fault that no rehearsal reaches also defines RUNTIME_FAULT, the warning's text.
     """
 
-    def may_cure(self, finding: Finding) -> bool:
-        """Whether this error looks like the entry's fault."""
+    def may_cure(self, finding: Finding, subject: Subject) -> bool:
+        """Whether this error looks like the entry's fault. Each yes costs an import of vLLM."""
 
-    def needed(self, checkpoint: Checkpoint, flags: Flags) -> bool:
+    def needed(self, subject: Subject) -> bool:
         """Whether this model, with these flags, meets the fault in a vLLM that has it."""
 
 
@@ -40,33 +41,41 @@ def conditions() -> dict[str, Condition]:
     }
 
 
-def needed(checkpoint: Checkpoint, flags: Flags) -> list[str]:
+def needed(subject: Subject) -> list[str]:
     """The entries whose condition holds, going by the files and the flags alone."""
-    return [name for name, entry in conditions().items() if entry.needed(checkpoint, flags)]
+    return [name for name, entry in conditions().items() if entry.needed(subject)]
 
 
-def candidates(findings: Sequence[Finding], checkpoint: Checkpoint, flags: Flags) -> list[str]:
-    """The entries worth rehearsing for these findings."""
+def candidates(
+    findings: Sequence[Finding], target: Checkpoint, flags: Flags, drafter: Checkpoint | None = None
+) -> list[str]:
+    """The entries that may cure one of these errors, and so are worth a rehearsal."""
+    subject = Subject(target, flags, drafter)
     errors = [finding for finding in findings if finding.severity == "error"]
     return [
         name
         for name, entry in conditions().items()
-        if errors and (any(map(entry.may_cure, errors)) or entry.needed(checkpoint, flags))
+        if any(entry.may_cure(error, subject) for error in errors)
     ]
 
 
-def unfixed(names: Sequence[str], package: Path) -> list[str]:
-    """Those of the entries that would change this vLLM."""
-    if not names:
-        return []
+def unfixed(names: Sequence[str], package: Path, after: Sequence[str] = ()) -> list[str]:
+    """Those of the entries that would change this vLLM, once it has the patches `after`."""
+    return [name for name in names if _state(name, package, after) == "applies"]
+
+
+def _state(name: str, package: Path, after: Sequence[str] = ()) -> str:
     from vmend.patching import judge, load_patches
 
-    states = {status.name: status.state for status in judge(load_patches(names), package)}
-    return [name for name in names if states[name] == "applies"]
+    return judge(load_patches([*after, name]), package)[-1].state
 
 
 def runtime_faults(
-    checkpoint: Checkpoint, flags: Flags, package: Path, applied: Sequence[str]
+    target: Checkpoint,
+    flags: Flags,
+    package: Path,
+    applied: Sequence[str],
+    drafter: Checkpoint | None = None,
 ) -> list[Finding]:
     """Warnings of the faults that strike only while requests are served."""
     messages = {
@@ -74,13 +83,21 @@ def runtime_faults(
         for name, entry in conditions().items()
         if (message := getattr(entry, "RUNTIME_FAULT", None))
         and name not in applied
-        and entry.needed(checkpoint, flags)
+        and entry.needed(Subject(target, flags, drafter))
     }
-    return [_warning(name, messages[name]) for name in unfixed([*messages], package)]
+    states = {name: _state(name, package) for name in messages}
+    return [
+        _warning(name, messages[name], fits=state == "applies")
+        for name, state in states.items()
+        if state in ("applies", "drifted")
+    ]
 
 
-def _warning(name: str, message: str) -> Finding:
+def _warning(name: str, message: str, *, fits: bool) -> Finding:
     remedy = Remedy("patch", f"serve with the patch {name}, as `vmend serve` does", patch=name)
+    if not fits:
+        why = f"the patch {name} does not fit this vLLM; `vmend patch status {name}` says why"
+        remedy = Remedy("upgrade", why)
     return Finding(
         "runtime-fault",
         "warning",

@@ -8,8 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from vmend.checkpoint import Checkpoint, open_checkpoint
-from vmend.deployment import Deployment, Flags
+from vmend.catalog.subject import Subject
+from vmend.checkpoint import open_checkpoint
+from vmend.deployment import Deployment
 from vmend.engine import Engine
 from vmend.findings import Finding, Report
 from vmend.patching import load_patches
@@ -47,32 +48,41 @@ class Plan:
 def plan_serving(
     deployment: Deployment, engine: Engine, *, gpu: str | None = None, patches: Sequence[str] = ()
 ) -> Plan:
-    given = [patch.name for patch in load_patches(patches)]
-    flags = deployment.flags
-    checkpoint = open_checkpoint(deployment.model, base=deployment.base, revision=flags.revision)
+    subject = open_subject(deployment)
 
     def check(entries: tuple[str, ...]) -> Report:
         python, patched = str(engine.python), [*patches, *entries]
         with Checker(vllm=python, gpu=gpu, patches=patched, offer_patches=False) as checker:
             return checker.check(deployment)
 
-    plan = choose_patches(check, checkpoint, flags, engine.package, given)
-    return replace(plan, given=tuple(patches))
+    return choose_patches(check, subject, engine.package, patches)
 
 
-def choose_patches(
-    check: Check, checkpoint: Checkpoint, flags: Flags, package: Path, given: Sequence[str] = ()
-) -> Plan:
-    """`given` names the user's own patches, which `check` always applies."""
+def open_subject(deployment: Deployment) -> Subject:
+    flags, base = deployment.flags, deployment.base
+    target = open_checkpoint(deployment.model, base=base, revision=flags.revision)
+    if not flags.drafter:
+        return Subject(target, flags)
+    revision = (flags.speculative or {}).get("revision")
+    drafter = open_checkpoint(flags.drafter, base=base, revision=revision and str(revision))
+    return Subject(target, flags, drafter)
+
+
+def choose_patches(check: Check, subject: Subject, package: Path, own: Sequence[str] = ()) -> Plan:
+    """`own` are the user's patches, which `check` always applies."""
+    given = [patch.name for patch in load_patches(own)]
     check = cache(check)
+    target, flags, drafter = subject.target, subject.flags, subject.drafter
 
     def usable(names: Sequence[str], taken: Sequence[str]) -> tuple[str, ...]:
-        return tuple(conditions.unfixed([n for n in names if n not in (*given, *taken)], package))
+        """An entry gives way to a patch of the user's that changes the same lines."""
+        new = [name for name in names if name not in (*given, *taken)]
+        return tuple(conditions.unfixed(new, package, after=own))
 
     # One fault can hide the next, so look again after each round of patches.
     tried: tuple[str, ...] = ()
     while not _unrehearsed(report := check(tried)) and (
-        more := usable(conditions.candidates(report.findings, checkpoint, flags), tried)
+        more := usable(conditions.candidates(report.findings, target, flags, drafter), tried)
     ):
         tried += more
     proven = _fewest(check, tried)
@@ -80,16 +90,15 @@ def choose_patches(
 
     choices = [Choice(name, "user", "asked for with --patch") for name in given]
     choices += [Choice(name, "rehearsal", _cured(check, proven, name)) for name in proven]
-    for fault in conditions.runtime_faults(checkpoint, flags, package, [*given, *proven]):
-        choices += [
-            Choice(r.patch, "runtime-fault", fault.message) for r in fault.remedies if r.patch
-        ]
+    for fault in conditions.runtime_faults(target, flags, package, [*given, *proven], drafter):
+        cures = usable([remedy.patch for remedy in fault.remedies if remedy.patch], ())
+        choices += [Choice(name, "runtime-fault", fault.message) for name in cures]
     if report.verdict == "unknown" or "unknown" in report.stages.values():
-        presumed = usable(conditions.needed(checkpoint, flags), [c.name for c in choices])
+        presumed = usable(conditions.needed(subject), [c.name for c in choices])
         why = "the model and flags call for it, and the rehearsal could not tell"
         choices += [Choice(name, "condition", why) for name in presumed]
-    left = [finding for finding in report.findings if not _handled(finding, choices, report)]
-    return Plan(tuple(choices), replace(report, findings=tuple(left)))
+    left = [each for each in report.findings if not _handled(each, choices, report, subject)]
+    return Plan(tuple(choices), replace(report, findings=tuple(left)), tuple(own))
 
 
 def _fewest(check: Check, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -107,13 +116,15 @@ def _cured(check: Check, names: tuple[str, ...], name: str) -> str:
     return "cures " + "; ".join(cured) if cured else "lets the rehearsal go further"
 
 
-def _handled(finding: Finding, choices: Sequence[Choice], report: Report) -> bool:
+def _handled(finding: Finding, choices: Sequence[Choice], report: Report, subject: Subject) -> bool:
     if finding.code == "runtime-fault":
         return any(remedy.patch == choice.name for remedy in finding.remedies for choice in choices)
     # With no rehearsal to prove it, a patch is trusted with the errors that look like its fault.
     entries = conditions.conditions()
     return _unrehearsed(report) and any(
-        entries[choice.name].may_cure(finding) for choice in choices if choice.name in entries
+        entries[choice.name].may_cure(finding, subject)
+        for choice in choices
+        if choice.name in entries
     )
 
 

@@ -32,7 +32,7 @@ class _Task:
     numbers: Callable[[Any], Any]  # picks the model's own numbers out of an answer
 
 
-_GENERATE = {"max_tokens": TOKENS, "temperature": 0, "logprobs": 1, "ignore_eos": True}
+_GENERATE = {"max_tokens": TOKENS, "temperature": 0, "logprobs": 0, "ignore_eos": True}
 # A server has routes only for the tasks of its model.
 _TASKS = (
     _Task(

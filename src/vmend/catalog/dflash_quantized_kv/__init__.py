@@ -4,32 +4,28 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from vmend.catalog.drafters import plain_matrices, separate_drafter
+from vmend.catalog.subject import OF_A_WRONG_BUILD
 
 if TYPE_CHECKING:
-    from vmend.checkpoint import Checkpoint
-    from vmend.deployment import Flags
+    from vmend.catalog.subject import Subject
     from vmend.findings import Finding
 
 
-def may_cure(finding: Finding) -> bool:
-    return finding.code == "drafter-raw-weight"
+def may_cure(finding: Finding, subject: Subject) -> bool:
+    if finding.code == "drafter-raw-weight":
+        return True
+    return finding.role == "drafter" and finding.code in OF_A_WRONG_BUILD and needed(subject)
 
 
-def needed(checkpoint: Checkpoint, flags: Flags) -> bool:
-    drafter = separate_drafter(flags)
+def needed(subject: Subject) -> bool:
+    drafter, speculative = subject.drafter, subject.flags.speculative or {}
     if drafter is None:
         return False
-    speculative = flags.speculative or {}
     # vLLM infers the method from the drafter when the flags leave it out.
     kind = f"{speculative.get('method')} {drafter.config.get('architectures')}".lower()
     if "dflash" not in kind and "dspark" not in kind:
         return False
-    if speculative.get("quantization"):
-        return True
-    plain = set(plain_matrices(drafter))
-    return any(
-        name not in plain
-        for name, tensor in drafter.tensors.items()
-        if len(tensor.shape) > 1 and (".k_proj." in name or ".qkv_proj." in name)
+    return bool(speculative.get("quantization")) or any(
+        quantized and module.endswith((".k_proj", ".qkv_proj"))
+        for module, quantized in drafter.stored.items()
     )

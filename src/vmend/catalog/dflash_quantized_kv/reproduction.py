@@ -71,3 +71,7 @@ def test_other_drafters_project_the_right_columns(observed, family):
     seen = observed("0.35.0", ENTRY)
     assert seen[f"{family} plain"] == {"stock": "right", "patched": "right"}
     assert seen[f"{family} packed"] == {"stock": "AttributeError", "patched": "right"}
+
+
+def test_a_quantized_muse_fc_gets_16_bit_states(observed):
+    assert observed("0.35.0", ENTRY)["muse fc"] == ["torch.float8_e4m3fn", "torch.bfloat16"]

@@ -63,6 +63,16 @@ def muse(model, states):
     return model._project_muse_context_kv(states)
 
 
+def muse_fc_input(module):
+    """The dtype in which an FP8 fc is handed the target's float32 states."""
+    fc = Bag(weight=torch.zeros(1, dtype=torch.float8_e4m3fn), params_dtype=torch.bfloat16)
+    cls = module.MuseSparkDSparkForCausalLM
+    model = object.__new__(cls)
+    vars(model)["model"] = Bag(fc=fc)
+    with mock.patch.object(cls.__base__, "combine_hidden_states", lambda _, states: states):
+        return str(model.combine_hidden_states(torch.zeros(1, HIDDEN)).dtype)
+
+
 def project(cls, family, kind):
     model, states = drafter(cls, kind), torch.randn(TOKENS, HIDDEN)
     try:
@@ -94,4 +104,6 @@ def observe(unpatched, scratch):
             if family is qwen3:
                 each["route"] = "per-layer" if model._fused_kv_weight is None else "fused"
             seen[f"{family.__name__} {kind}"] = each
+        if family is muse:
+            seen["muse fc"] = [*map(muse_fc_input, (unpatched(module), import_module(module)))]
     return seen

@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
-from vmend.catalog.drafters import plain_matrices, separate_drafter
+from vmend.catalog.subject import OF_A_WRONG_BUILD
 
 if TYPE_CHECKING:
-    from vmend.checkpoint import Checkpoint
-    from vmend.deployment import Flags
+    from vmend.catalog.subject import Subject
     from vmend.findings import Finding
 
-
-def may_cure(finding: Finding) -> bool:
-    return finding.role == "drafter" and finding.code in (
-        "precision-mismatch",
-        "exclusion-not-read",
-    )
+_PROJECTION = re.compile(r"(?<!eh)_proj$|\.experts\b|\.w(\d|[qkvo]\w*)$")
 
 
-def needed(checkpoint: Checkpoint, flags: Flags) -> bool:
-    source = checkpoint if flags.uses_head else separate_drafter(flags)
+def may_cure(finding: Finding, subject: Subject) -> bool:
+    if finding.role != "drafter":
+        return False
+    if finding.code == "precision-mismatch" and finding.found:
+        return finding.found.startswith(("BF16", "F16", "F32"))
+    return finding.code in OF_A_WRONG_BUILD and needed(subject)
+
+
+def needed(subject: Subject) -> bool:
+    source = subject.target if subject.flags.uses_head else subject.drafter
     if source is None or source.quantization is None:
         return False
-    names = list(plain_matrices(source))
-    if source is checkpoint:
-        names = [name for name in names if checkpoint.head and checkpoint.head.owns(name)]
+    plain = [module for module, quantized in source.stored.items() if not quantized]
+    if source is subject.target:
+        plain = [module for module in plain if source.head and source.head.owns(f"{module}.")]
     # vLLM builds embeddings, routers and the head's input projection unquantized in many models.
-    modules = (name.removesuffix(".weight") for name in names)
-    projections = (m for m in modules if m.endswith("_proj") and not m.endswith("eh_proj"))
+    projections = (m for m in plain if _PROJECTION.search(m))
     return not all(map(source.quantization.excludes, projections))

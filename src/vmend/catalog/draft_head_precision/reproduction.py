@@ -15,6 +15,10 @@ from checkpoints import (
     write_shard,
 )
 
+from vmend.checkpoint import open_checkpoint
+from vmend.deployment import Flags
+from vmend.serving.conditions import candidates
+
 ENTRY = "draft-head-precision"
 MTP = "--speculative-config", '{"method": "mtp", "num_speculative_tokens": 1}'
 
@@ -33,6 +37,19 @@ def unlisted(corpus, folder, export, key):
 
 def quark(corpus, folder):
     return unlisted(corpus, folder, "qwen35-quark0.13-mxfp4", "exclude"), *MTP
+
+
+def quark_moe(corpus, folder):
+    """Quark's settings over a BF16 MoE, whose target alone is excluded."""
+    model = copy_checkpoint(corpus / "qwen35moe-base-bf16", folder)
+    quark = json.loads((corpus / "qwen35-quark0.13-mxfp4" / "config.json").read_text())
+    with edit_json(model / "config.json") as config:
+        config["quantization_config"] = {**quark["quantization_config"], "exclude": ["re:(?!mtp)"]}
+    return model, *MTP
+
+
+def compressed_tensors_moe(corpus, folder):
+    return unlisted(corpus, folder, "qwen35moe-llmcompressor0.15-w4a16", "ignore"), *MTP
 
 
 def partly_quantized(corpus, folder):
@@ -102,6 +119,7 @@ CASES = {
     "modelopt-moe": exported("moe-bf16-head-on-nvfp4"),
     "compressed-tensors-partly": partly_quantized,
     "fp8-inline-moe": inline,
+    "compressed-tensors-moe": compressed_tensors_moe,
     "quark": quark,
     "separate": separate,
 }
@@ -117,11 +135,36 @@ def test_the_drafter_is_built_as_it_is_stored(stock, mended, corpus, tmp_path, r
     deployment = CASES[case](corpus, tmp_path / "model")
     before, after = stock(release, *deployment), mended(release, *deployment)
     assert "precision-mismatch" in drafter_errors(before)
+    assert ENTRY in candidates(before.findings, open_checkpoint(str(deployment[0])), Flags())
     assert after.stages["load"] == "passed"
     # Quark's target needs the amd-quark package for its forward pass.
     assert {error.code for error in after.errors} <= (
         {"package-missing"} if case == "quark" else set()
     )
+
+
+@pytest.mark.parametrize("release", ["0.24.0", "0.35.0"])
+@pytest.mark.parametrize(
+    "export", ["qwen35-modelopt0.49-nvfp4", "qwen35moe-llmcompressor0.15-w4a16"]
+)
+def test_a_head_that_is_quantized_stays_so(mended, corpus, tmp_path, release, export):
+    model = unlisted(corpus, tmp_path / "model", export, "ignore")
+    with edit_tensors(model) as tensors:
+        for name in [name for name in tensors if name.startswith("mtp.layers.")]:
+            del tensors[name]
+        last = max(name.partition("self_attn.")[0] for name in tensors if "self_attn." in name)
+        for name in [name for name in tensors if name.startswith(last)]:
+            tensors[name.replace(last, "mtp.layers.0.")] = tensors[name]
+    assert open_checkpoint(str(model)).stored["mtp.layers.0.self_attn.o_proj"]
+    report = mended(release, model, *MTP)
+    assert (report.verdict, report.stages["load"]) == ("ok", "passed")
+
+
+@pytest.mark.parametrize("release", ["0.24.0", "0.35.0"])
+def test_a_quark_head_may_have_experts(stock, mended, corpus, tmp_path, release):
+    deployment = quark_moe(corpus, tmp_path / "model")
+    assert stock(release, *deployment).verdict == "crashes"
+    assert mended(release, *deployment).verdict == "ok"
 
 
 @pytest.mark.parametrize("release", ["0.24.0", "0.35.0"])

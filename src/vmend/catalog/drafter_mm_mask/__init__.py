@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from vmend.checkpoint import Checkpoint
-    from vmend.deployment import Flags
+    from vmend.catalog.subject import Subject
     from vmend.findings import Finding
 
 RUNTIME_FAULT = (
@@ -18,21 +17,22 @@ _TOWERS = ("vision_config", "audio_config", "thinker_config", "vision_tower_conf
 _TRUE = ("true", "1", "yes", "on")
 
 
-def may_cure(finding: Finding) -> bool:
+def may_cure(finding: Finding, subject: Subject) -> bool:
     return False  # no rehearsal reaches this fault
 
 
-def needed(checkpoint: Checkpoint, flags: Flags) -> bool:
+def needed(subject: Subject) -> bool:
+    flags = subject.flags
     unpadded = str((flags.speculative or {}).get("disable_padded_drafter_batch")).lower() in _TRUE
     drafts_with_a_model = flags.uses_head or flags.drafter is not None
-    return unpadded and drafts_with_a_model and _takes_media(checkpoint, flags)
+    return unpadded and drafts_with_a_model and _takes_media(subject)
 
 
-def _takes_media(checkpoint: Checkpoint, flags: Flags) -> bool:
-    if flags.get("language-model-only") is True:
+def _takes_media(subject: Subject) -> bool:
+    if subject.flags.get("language-model-only") is True:
         return False
-    towers = [key for key in _TOWERS if checkpoint.config.get(key)]
-    limits = flags.get("limit-mm-per-prompt")
+    towers = [key for key in _TOWERS if subject.target.config.get(key)]
+    limits = subject.flags.get("limit-mm-per-prompt")
     if towers == ["vision_config"] and isinstance(limits, dict):
         return not limits.get("image") == limits.get("video") == 0
     return bool(towers)

@@ -5,26 +5,29 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from vmend.checkpoint import Checkpoint
-    from vmend.deployment import Flags
+    from vmend.catalog.subject import Subject
     from vmend.findings import Finding
 
 
-def may_cure(finding: Finding) -> bool:
+def may_cure(finding: Finding, subject: Subject) -> bool:
     return finding.code == "pooling-placeholder"
 
 
-def needed(checkpoint: Checkpoint, flags: Flags) -> bool:
-    quantization = checkpoint.quantization
-    if quantization is None or "modelopt" not in quantization.name.lower():
+def needed(subject: Subject) -> bool:
+    quantization = subject.target.quantization
+    if quantization is None or not _pools(subject):
         return False
-    return _pools(checkpoint, flags) and not quantization.excludes("lm_head")
+    # Only ModelOpt quantizes lm_head without being asked to.
+    unasked = subject.is_modelopt and not quantization.excludes("lm_head")
+    return unasked or subject.target.stored.get("lm_head", False)
 
 
-def _pools(checkpoint: Checkpoint, flags: Flags) -> bool:
+def _pools(subject: Subject) -> bool:
+    flags, target = subject.flags, subject.target
     if flags.pooling or flags.get("runner", "auto") != "auto":
         return flags.pooling
-    architectures = checkpoint.config.get("architectures") or ()
-    return "modules.json" in checkpoint.files or any(
-        str(name).endswith(("Model", "Classification")) for name in architectures
+    architectures = target.config.get("architectures")
+    return "modules.json" in target.top_files or any(
+        str(name).endswith(("Model", "Classification"))
+        for name in (architectures if isinstance(architectures, list) else ())
     )

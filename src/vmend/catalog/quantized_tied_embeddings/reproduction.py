@@ -2,9 +2,11 @@
 
 from checkpoints import copy_checkpoint, edit_json, edit_tensors
 
-from vmend.catalog.quantized_tied_embeddings import may_cure, needed
+from vmend.catalog.quantized_tied_embeddings import needed
+from vmend.catalog.subject import Subject
 from vmend.checkpoint import open_checkpoint
 from vmend.deployment import Flags
+from vmend.serving.conditions import candidates
 
 
 def tie(corpus, folder):
@@ -20,7 +22,8 @@ def test_the_model_is_built(stock, mended, corpus, tmp_path):
     model = tie(corpus, tmp_path)
     before, after = stock("0.24.0", model), mended("0.24.0", model)
     assert (before.verdict, before.stages["build"]) == ("crashes", "failed")
-    assert [may_cure(error) for error in before.errors] == [True]
+    worth_trying = candidates(before.findings, open_checkpoint(str(model)), Flags())
+    assert worth_trying == ["quantized-tied-embeddings"]
     assert (after.verdict, after.complete) == ("ok", True)
 
 
@@ -29,5 +32,5 @@ def test_later_releases_have_the_fix(stock, corpus, tmp_path):
 
 
 def test_only_a_tied_model_needs_it(corpus, tmp_path):
-    assert needed(open_checkpoint(str(tie(corpus, tmp_path))), Flags())
-    assert not needed(open_checkpoint(str(corpus / "llama-modelopt0.49-fp8")), Flags())
+    assert needed(Subject(open_checkpoint(str(tie(corpus, tmp_path))), Flags()))
+    assert not needed(Subject(open_checkpoint(str(corpus / "llama-modelopt0.49-fp8")), Flags()))

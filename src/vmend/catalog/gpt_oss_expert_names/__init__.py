@@ -1,0 +1,21 @@
+"""Needed when a gpt-oss model is stored in neither of the formats that have their own loader."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from vmend.catalog.subject import Subject
+    from vmend.findings import Finding
+
+
+def may_cure(finding: Finding, subject: Subject) -> bool:
+    in_experts = any(".experts." in name for name in finding.tensors)
+    not_loaded = finding.code in ("weights-missing", "unexpected-tensor")
+    return not_loaded and in_experts and needed(subject)
+
+
+def needed(subject: Subject) -> bool:
+    quantization = subject.target.quantization
+    has_own_loader = quantization and quantization.name in ("mxfp4", "gpt_oss_mxfp4", "quark")
+    return subject.target.config.get("model_type") == "gpt_oss" and not has_own_loader
