@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 import lzma
 import math
-import re
 import struct
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,6 @@ Entry = tuple[str, str, list[int]]  # a tensor's name, dtype and shape
 
 _WIDTHS = {"F32": 4, "BF16": 2, "F8_E4M3": 1, "U8": 1}  # in the order in which they are stored
 _ONE = {"F32": struct.pack("<f", 1), "F8_E4M3": b"\x38"}
-_LAYER = re.compile(r"model\.layers\.([0-9]+)\.")
 
 
 def dense(folder: Path, *, block_scales: bool = False) -> Path:
@@ -30,34 +28,20 @@ def moe(folder: Path, *, block_scales: bool = False) -> Path:
     return _write(folder / "moe", *_recorded("qwen3-30b-a3b-nvfp4"), block_scales)
 
 
-def deep_moe(folder: Path, layers: int = 196) -> Path:
-    """The same MoE with more layers, a shard each: 305,175 tensors by default."""
-    files, tensors = _recorded("qwen3-30b-a3b-nvfp4")
-    rest = [entry for entry in tensors if not _LAYER.match(entry[0])]
-    first = [entry for entry in tensors if entry[0].startswith("model.layers.0.")]
-    shards = [
-        [(name.replace(".0.", f".{number}.", 1), dtype, shape) for name, dtype, shape in first]
-        for number in range(layers)
-    ]
-    config, side = json.loads(files["config.json"]), json.loads(files["hf_quant_config.json"])
-    excluded = ["lm_head", *(f"model.layers.{number}.mlp.gate" for number in range(layers))]
-    config["num_hidden_layers"] = layers
-    config["quantization_config"]["ignore"] = side["quantization"]["exclude_modules"] = excluded
-    names = [f"model-{n:05}-of-{layers + 1:05}.safetensors" for n in range(1, layers + 2)]
-    by_file = dict(zip(names, [*shards, rest], strict=True))
-    index = {"weight_map": {entry[0]: file for file, shard in by_file.items() for entry in shard}}
-    files["config.json"], files["hf_quant_config.json"] = json.dumps(config), json.dumps(side)
-    files["model.safetensors.index.json"] = json.dumps({"metadata": {}, **index})
-    model = _write_texts(folder / "deep-moe", files)
-    for file, shard in by_file.items():
+def write_sharded(model: Path, documents: dict[str, Any], shards: list[list[Entry]]) -> Path:
+    count = len(shards)
+    files = {f"model-{n:05}-of-{count:05}.safetensors": s for n, s in enumerate(shards, 1)}
+    weight_map = {entry[0]: file for file, shard in files.items() for entry in shard}
+    documents = {**documents, "model.safetensors.index.json": {"weight_map": weight_map}}
+    _write_texts(model, {name: json.dumps(document) for name, document in documents.items()})
+    for file, shard in files.items():
         _write_shard(model / file, shard, block_scales=False)
     return model
 
 
 def _recorded(name: str) -> tuple[dict[str, str], list[Entry]]:
-    model = json.loads(lzma.decompress(Path(__file__).with_name("large.json.xz").read_bytes()))[
-        name
-    ]
+    packed = Path(__file__).with_name("large.json.xz").read_bytes()
+    model = json.loads(lzma.decompress(packed))[name]
     return model["files"], model["tensors"]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from vmend.checking.stage import Stage
 from vmend.diagnosis import Diagnosis
 from vmend.errors import RefusedError
 from vmend.findings import Finding, Remedy
+from vmend.repair.offers import as_operand
 from vmend.serving import conditions
 
 # The errors that a tensor-parallel split can cause.
@@ -93,7 +95,7 @@ def blame_the_flags(stage: Stage, findings: list[Finding]) -> list[Finding]:
 def worth_trying(stage: Stage, findings: Sequence[Finding]) -> list[str]:
     """The catalogue entries that might cure one of these findings, and would change this vLLM."""
     files, rehearsers = stage.files, stage.rehearsers
-    names = conditions.candidates(findings, files.target, files.deployment.flags)
+    names = conditions.candidates(findings, files.target, files.deployment.flags, files.drafter)
     names = [name for name in names if name not in rehearsers.patches]
     return conditions.unfixed(names, rehearsers.engine.package) if names else []
 
@@ -101,6 +103,8 @@ def worth_trying(stage: Stage, findings: Sequence[Finding]) -> list[str]:
 def offer_patches(stage: Stage, findings: list[Finding], ours: Sequence[str]) -> list[Finding]:
     """A patch is offered only for an error that a rehearsal with it no longer has."""
     deployment = stage.files.deployment
+    model = as_operand(os.path.join(deployment.base or "", deployment.model))
+    model = model if os.path.exists(model) else deployment.model
     for name in worth_trying(stage, findings):
         try:
             trial = stage.rehearse(f"Trying the patch {name}", patches=[name])
@@ -109,7 +113,7 @@ def offer_patches(stage: Stage, findings: list[Finding], ours: Sequence[str]) ->
         remedy = Remedy(
             "patch",
             f"leave the files as they are, and serve with the patch {name}",
-            ("vmend", "serve", deployment.model, *ours, "--patch", name, *deployment.args),
+            ("vmend", "serve", model, *ours, "--patch", name, *deployment.args),
             patch=name,
         )
         findings = [

@@ -23,6 +23,7 @@ _DOING = {
 _INSTALL_HINT = re.compile(r"pip install (?:-U |--upgrade )?[`'\"]?([A-Za-z][\w.\[\]-]*[\w\]])")
 _CHOOSES_A_KERNEL = re.compile(r"/oracle/|/kernels/\w+/__init__|get_attn_backend|_get_scheme_from")
 _SLICES_RAW_WEIGHTS = re.compile(r"(dflash|dspark)\w*(\.py|/\w+\.py)")
+_SIZES_DIFFER = re.compile(r"same reduction dim|shapes cannot be multiplied|Sizes of tensors must")
 _RUNS_THE_PROCESSOR = re.compile(r"hf_processor|get_processor")
 _UPGRADE = Remedy("upgrade", "try another vLLM release: repeat --vllm to compare several")
 
@@ -76,13 +77,13 @@ def _remote_code(failure: Failure, case: Case) -> dict[str, Any] | None:
 def _missing_package(failure: Failure, case: Case) -> dict[str, Any] | None:
     hint = _INSTALL_HINT.search(failure.text)
     module = (failure.missing_module or "").partition(".")[0]
-    if module in ("vllm", "torch", "transformers") or not (
-        module or (hint and failure.kind == "ImportError")
-    ):
-        return None
-    # An import's name need not be its package's, so only vLLM's own advice becomes a command.
-    command = (*case.installer, hint[1]) if hint else ()
     package = hint[1] if hint else module
+    if not module and not (hint and failure.kind == "ImportError"):
+        return None
+    if {module, package} & {"vllm", "torch", "transformers"}:
+        return None  # these are there, in a version that does not fit
+    # An import's name need not be its package's, so only vLLM's own advice becomes a command.
+    command = (*case.installer, package) if hint else ()
     return {
         "code": "package-missing",
         "message": f"vLLM needs {package} for this model, and its environment lacks it",
@@ -148,6 +149,19 @@ def _raw_weight(failure: Failure, case: Case) -> dict[str, Any] | None:
     }
 
 
+def _misfit_drafter(failure: Failure, case: Case) -> dict[str, Any] | None:
+    if (failure.role, failure.stage) != ("drafter", "forward") or not _SIZES_DIFFER.search(
+        failure.text
+    ):
+        return None
+    return {
+        "code": "shape-mismatch",
+        "message": "the drafter expects hidden states of another size than this target gives it",
+        "notes": ["a drafter fits one target: its hidden size, and the layers that it listens to"],
+        "with_error": f", with {first_sentence(failure)}",
+    }
+
+
 def _no_kernel(failure: Failure, case: Case) -> dict[str, Any] | None:
     too_old = "inimum capability" in failure.text or "compute capability" in failure.text
     if not too_old and not _CHOOSES_A_KERNEL.search(failure.frames[-1] if failure.frames else ""):
@@ -180,6 +194,7 @@ def _engine_error(failure: Failure, case: Case) -> dict[str, Any]:
         "code": "engine-error",
         "message": f"vLLM raises {text}",
         "fault": "checkpoint" if failure.kind in deliberate else "vllm",
+        "remedies": (_UPGRADE,),
         "notes": ["called from " + ", ".join(_callers(failure))] if _callers(failure) else [],
     }
 
@@ -195,6 +210,7 @@ _RECOGNISERS = (
     _incompatible_package,
     _placeholder,
     _raw_weight,
+    _misfit_drafter,
     _no_kernel,
     _rejected_config,
 )

@@ -30,11 +30,6 @@ class Rehearser:
     """vLLM is imported in the background from the moment that this is made."""
 
     def __init__(self, engine: Engine, card: Card, environment: Mapping[str, str]) -> None:
-        self._seconds = _limit("VMEND_REHEARSAL_SECONDS", 600)
-        self._limits = {
-            "seconds": self._seconds,
-            "memory": int(_limit("VMEND_REHEARSAL_MIB", 6144) * (1 << 20)),
-        }
         self._engine, self._card, self._environment = engine, card, environment
         self._cannot_start: Ledger | None = None
         self._start()
@@ -43,7 +38,7 @@ class Rehearser:
         self._ready = False
         self._scratch = tempfile.TemporaryDirectory(prefix="vmend-", ignore_cleanup_errors=True)
         self._log = Path(self._scratch.name, "server.log")
-        settings = {"card": vars(self._card), "scratch": self._scratch.name, "limits": self._limits}
+        settings = {"card": vars(self._card), "scratch": self._scratch.name}
         with self._log.open("wb") as log:
             self._server = subprocess.Popen(
                 [self._engine.python, _BOOT, json.dumps(settings)],
@@ -57,6 +52,7 @@ class Rehearser:
 
     def rehearse(self, request: Request) -> list[Ledger]:
         """A ledger for each rank that differs. A crash or a hang gives one that is `lost`."""
+        limits = _limits()
         if self._cannot_start:
             return [self._cannot_start]
         if self._ready and self._server.poll() is not None:
@@ -66,9 +62,14 @@ class Rehearser:
         try:
             if not self._ready:
                 # A first import, with no bytecode, is slow however short the limit is.
-                self._ready = self._read(max(self._seconds, 600))["ready"]
+                greeting = self._read(max(limits["seconds"], 600))
+                if "cannot_start" in greeting:
+                    self._cannot_start = Ledger.loads(greeting["cannot_start"])
+                    self.close()
+                    return [self._cannot_start]
+                self._ready = True
             with contextlib.suppress(BrokenPipeError):  # reading tells what became of it
-                self._server.stdin.write(json.dumps(vars(request)).encode() + b"\n")
+                self._server.stdin.write(json.dumps([vars(request), limits]).encode() + b"\n")
             return [Ledger.loads(text) for text in self._read(None)["ledgers"]]
         except _LostError as error:
             log = self._log.read_bytes()[-_LOG_TAIL:].decode(errors="replace")
@@ -98,14 +99,19 @@ class Rehearser:
             if not chunks[-1]:
                 raise _LostError(f"vLLM's interpreter ended with status {self._server.wait()}")
         message: dict[str, Any] = json.loads(line)
-        if "problem" in message:
-            raise _LostError(message["problem"])
         return message
 
 
 def _last_line(chunks: list[bytes]) -> bytes | None:
     """The answer, past anything that the interpreter printed as it started."""
     return b"".join(chunks).rpartition(b"\0")[2] if any(b"\0" in c for c in chunks) else None
+
+
+def _limits() -> dict[str, float]:
+    return {
+        "seconds": _limit("VMEND_REHEARSAL_SECONDS", 600),
+        "memory": int(_limit("VMEND_REHEARSAL_MIB", 6144) * (1 << 20)),
+    }
 
 
 def _limit(variable: str, default: float) -> float:

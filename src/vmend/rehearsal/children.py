@@ -10,7 +10,7 @@ import select
 import signal
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vmend.ledger import Ledger, Request
@@ -110,5 +110,5 @@ def run_all(
                 if all(map(folded_soundly, ledger.models)):
                     ledgers.append(ledger)
                 else:
-                    waiting.append(Request(**{**vars(child.request), "fold": False}))
+                    waiting.append(replace(child.request, fold=False))
     return sorted(ledgers, key=lambda ledger: ledger.rank), modules

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,19 @@ from vmend.ledger import Model, Module, Parameter, Slot, split_at_layer
 from vmend.rehearsal.headers import dtype_name
 from vmend.rehearsal.hollow.flow import bytes_written
 from vmend.rehearsal.hollow.storage import peek, unobserved
+from vmend.rehearsal.seams import locate, wrap
+
+
+def remember_prefixes() -> None:
+    """Embeddings and heads forget the name that they asked the quant config about."""
+
+    def remembering(init: Any, layer: Any, *args: Any, **kwargs: Any) -> None:
+        init(layer, *args, **kwargs)
+        arguments = inspect.signature(init).bind(layer, *args, **kwargs).arguments
+        vars(layer).setdefault("prefix", arguments.get("prefix", ""))
+
+    layers = "vllm.model_executor.layers.vocab_parallel_embedding"
+    wrap(locate("VocabParallelEmbedding", layers), "__init__", remembering)
 
 
 def take_inventory(network: torch.nn.Module, model: Model) -> None:

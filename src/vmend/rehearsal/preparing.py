@@ -26,7 +26,6 @@ def prepare(card: Card, scratch: str) -> None:
     if spec is None or spec.origin is None:
         raise UnrehearsableError(f"{sys.executable} cannot import vLLM")
     cuda.install(card, os.path.dirname(spec.origin))
-    _require_cuda_torch()
 
     from vmend.rehearsal import collectives, headers
     from vmend.rehearsal.hollow import custom_ops, devices
@@ -45,14 +44,6 @@ def prepare(card: Card, scratch: str) -> None:
 
     arguments.serve_parser()
     import_ahead(_ALWAYS_NEEDED)
-
-
-def _require_cuda_torch() -> None:
-    import torch
-
-    if torch.version.cuda is None:
-        kind = "ROCm" if torch.version.hip else "non-CUDA"
-        raise UnrehearsableError(f"only CUDA builds can be rehearsed, and this is a {kind} build")
 
 
 def import_ahead(names: Iterable[str]) -> None:

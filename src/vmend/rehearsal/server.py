@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import shutil
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from vmend.cards import Card
-from vmend.ledger import Request
+from vmend.ledger import Failure, Ledger, Request
 from vmend.rehearsal.preparing import import_ahead, prepare
 from vmend.rehearsal.seams import UnrehearsableError
 
@@ -24,27 +25,37 @@ def serve(settings_json: str) -> None:
     os.dup2(2, 1)
     try:
         prepare(Card(**settings["card"]), settings["scratch"])
-        _say(answers, {"ready": True})
-        _answer_requests(requests, answers, settings)
-    except (EOFError, BrokenPipeError):
-        pass
     except Exception as error:
-        traceback.print_exc()
-        known = isinstance(error, UnrehearsableError)
-        why = str(error) if known else f"importing vLLM raised {type(error).__name__}: {error}"
-        _say(answers, {"problem": why})
-        os._exit(1)
-    shutil.rmtree(settings["scratch"], ignore_errors=True)  # vmend was killed, and could not
+        _say(answers, {"cannot_start": _why_not(error).dumps()})
+    else:
+        with contextlib.suppress(EOFError, BrokenPipeError):
+            _say(answers, {"ready": True})
+            _answer_requests(requests, answers, Path(settings["scratch"]))
+    shutil.rmtree(settings["scratch"], ignore_errors=True)  # vmend may have been killed
     os._exit(0)
 
 
-def _answer_requests(requests: IO[str], answers: IO[str], settings: dict[str, Any]) -> None:
+def _why_not(error: Exception) -> Ledger:
+    """`vllm serve` would trip over its transformers too. Anything else may be our doing."""
+    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+    place = f"{frame.f_globals.get('__name__')}, line {line}"
+    if isinstance(error, ImportError) and (error.name or place).startswith("transformers"):
+        failure = Failure(
+            "config", type(error).__name__, str(error), ours=False, package="transformers"
+        )
+        return Ledger(failures=[failure])
+    if isinstance(error, UnrehearsableError):
+        return Ledger(lost=str(error))
+    return Ledger(lost=f"importing vLLM raised {type(error).__name__}: {error} ({place})")
+
+
+def _answer_requests(requests: IO[str], answers: IO[str], scratch: Path) -> None:
     from vmend.rehearsal.children import Limits, run_all
 
-    context = Path(settings["scratch"]), Limits(**settings["limits"]), requests.fileno()
     modules: list[str] = []
     for line in iter(requests.readline, ""):
-        request = Request(**json.loads(line))
+        fields, limits = json.loads(line)
+        request, context = Request(**fields), (scratch, Limits(**limits), requests.fileno())
         import_ahead(modules)
         ledgers, modules = run_all([request], *context)
         # Only vLLM's config knows the layout, so the first rank goes first.

@@ -27,6 +27,7 @@ class Watcher:
         self._claimed: Container[str] = ()
         base = module("vllm.model_executor.model_loader.base_loader")
         loader = locate("DefaultModelLoader", "vllm.model_executor.model_loader.default_loader")
+        inventory.remember_prefixes()
         wrap(loader, "load_weights", self._load)
         wrap(base, "process_weights_after_loading", self._post_process)
 

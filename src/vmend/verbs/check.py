@@ -58,7 +58,7 @@ class Checker:
         # Our own flags, for the commands that a report suggests.
         self._options = [*(("--vllm", vllm) if vllm else ()), *(("--gpu", gpu) if gpu else ())]
         self._patches = tuple(patches)
-        self._patch_names: tuple[str, ...] = ()
+        self._patch_names = _names_of(patches)
         self._rehearsers: Rehearsers | None = None
         self._no_engine = ""
         if not static:
@@ -87,7 +87,7 @@ class Checker:
             report = self._rehearsed(report, files, self._rehearsers, patching)
         states = report.stages.items()
         unchecked = [f"the {name} stage" for name, state in states if state == "unknown"]
-        if files.unsupported or not self._rehearsers:
+        if report.stages["config"] in ("unknown", "skipped"):
             unchecked = ["what vLLM does with these files"]
         if not deep and any(each and each.quantization for each in (files.target, files.drafter)):
             unchecked.append("block scales (--deep reads them)")
@@ -101,10 +101,6 @@ class Checker:
         from vmend.checking.stage import Rehearsers
         from vmend.engine import find_engine
 
-        if self._patches:
-            from vmend.patching import load_patches
-
-            self._patch_names = tuple(patch.name for patch in load_patches(self._patches))
         try:
             self.engine = find_engine(vllm)
         except NoEngineError as error:
@@ -131,7 +127,7 @@ class Checker:
             gpu_name=self.card.name,
             gpu_source=self.card.source,
             revision=files.target.revision,
-            patches=self._patch_names,
+            patches=self._patch_names if self.engine else (),
             static=self._static,
         )
 
@@ -153,7 +149,9 @@ class Checker:
             found = [*diagnosis.of_files, *trials.blame_the_flags(stage, found)]
             if offer_patches:
                 found = trials.offer_patches(stage, found, self._options)
-        found += runtime_faults(files.target, deployment.flags, engine.package, self._patch_names)
+        found += runtime_faults(
+            files.target, deployment.flags, engine.package, self._patch_names, files.drafter
+        )
         return replace(
             report,
             stages={"files": _files_state(files, diagnosis.of_files), **diagnosis.stages},
@@ -165,6 +163,14 @@ class Checker:
     def _with_repair(self, finding: Finding, files: Files) -> Finding:
         repair = offer(finding, files.checkpoint_of(finding), files.deployment, self._options)
         return replace(finding, remedies=(repair, *finding.remedies)) if repair else finding
+
+
+def _names_of(patches: Sequence[str]) -> tuple[str, ...]:
+    if not patches:
+        return ()
+    from vmend.patching import load_patches
+
+    return tuple(patch.name for patch in load_patches(patches))
 
 
 def _files_state(files: Files, findings: Sequence[Finding]) -> StageState:

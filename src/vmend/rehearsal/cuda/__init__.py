@@ -4,13 +4,23 @@ from __future__ import annotations
 
 from vmend.cards import Card
 from vmend.rehearsal.cuda import driver
+from vmend.rehearsal.seams import UnrehearsableError
 
 
 def install(card: Card, vllm_folder: str) -> None:
     # First, so that nothing ever finds a real driver.
     driver.load_stub(vllm_folder)
+    _require_cuda_torch()
 
     from vmend.rehearsal.cuda import kernels, queries
 
     queries.install(card)
     kernels.install(card)
+
+
+def _require_cuda_torch() -> None:
+    import torch
+
+    if torch.version.cuda is None:
+        kind = "ROCm" if torch.version.hip else "non-CUDA"
+        raise UnrehearsableError(f"only CUDA builds can be rehearsed, and this is a {kind} build")

@@ -1,0 +1,33 @@
+"""What the tests of the rehearsal share."""
+
+import json
+from pathlib import Path
+
+from vmend.deployment import Deployment
+
+CASES = json.loads((Path(__file__).parent / "data" / "cases.json").read_text())
+MTP = ("--speculative-config", '{"method":"mtp","num_speculative_tokens":1}')
+OLDEST, NEWEST = "0.24.0", "0.35.0"
+
+
+def drafter(method, model, **more):
+    config = {"method": method, "model": str(model), "num_speculative_tokens": 2, **more}
+    return "--speculative-config", json.dumps(config)
+
+
+def run(checker, model, *args, base=None, deep=None):
+    return checker.check(Deployment(str(model), tuple(args), base=base), deep=deep)
+
+
+def errors(report):
+    return [finding.code for finding in report.errors]
+
+
+def text_of(finding):
+    return json.dumps(finding.to_dict(), ensure_ascii=False)
+
+
+def assert_healthy(report):
+    assert [text_of(error) for error in report.errors] == []
+    unfinished = [text_of(each) for each in report.findings if each.code == "not-rehearsed"]
+    assert (report.verdict, report.complete, unfinished) == ("ok", True, [])
