@@ -128,6 +128,20 @@ def test_a_side_file_alone_is_edited_without_a_block_that_would_hide_it():
     }
 
 
+def test_an_inline_heads_lm_head_is_excluded_under_vllms_name_for_it():
+    changes = read_block(block_with("modelopt")).exclude(["model.layers.2.shared_head.head"])
+    assert changes["config.json"]["quantization_config"]["ignore"] == ["model.layers.2.head"]
+
+
+@pytest.mark.parametrize("method", ["modelopt", "awq"])
+def test_a_long_list_matches_as_a_short_one_does(method):
+    entries = ["layers.1.mlp", "mtp.fc", "model.layers.10*", "*.gate"]
+    padded = [*entries, *(f"visual.blocks.{number}" for number in range(600))]
+    short, long = (read_block(block_with(method, each)) for each in (entries, padded))
+    assert [*map(long.excludes, MODULES)] == [*map(short.excludes, MODULES)]
+    assert long.excludes("model.layers.1.mlp.down_proj")
+
+
 def test_a_new_ignore_list_takes_over_what_newer_releases_read_in_its_absence():
     before = read_block(block_with("modelopt", exclude_modules=["lm_head"]), HEAD)
     assert before.edited(before.exclude(["mtp.fc"])).exclusions == ["lm_head", "mtp.fc"]

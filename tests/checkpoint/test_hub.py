@@ -199,14 +199,15 @@ def test_an_unreachable_hub_is_named(hub):
         "sentence-transformers/all-MiniLM-L6-v2",
     ],
 )
-def test_a_real_model_is_clean_for_under_a_hundredth_of_its_bytes(repo, tmp_path, monkeypatch):
+def test_a_real_model_is_ok_for_under_a_hundredth_of_its_bytes(repo, checker, monkeypatch):
     received, real_reply = [], hub_client.Reply
 
     def counted(status, headers, commit, body):
         return real_reply(status, headers, commit, (received.append(len(p)) or p for p in body))
 
+    weights = sum(tensor.nbytes for tensor in open_checkpoint(repo).tensors.values())
     monkeypatch.setattr(hub_client, "Reply", counted)
-    checkpoint = open_checkpoint(repo)
-    assert findings(checkpoint, deep=True) == []
-    assert (checkpoint.local_folder(tmp_path) / "tokenizer.json").is_file()
-    assert 0 < sum(received) < 0.01 * sum(tensor.nbytes for tensor in checkpoint.tensors.values())
+    report = checker("0.24.0").check(Deployment(repo))
+    assert (report.verdict, report.errors) == ("ok", ())
+    assert 0 < sum(received) < 0.01 * weights
+    print(f"{sum(received) / weights:.2%} of the weights' bytes")

@@ -87,6 +87,9 @@ def test_a_damaged_config_gives_findings_or_a_clear_error(tmp_path, method):
 
 PUBLISHED = sorted(Path(os.environ.get("VMEND_TEST_CONFIGS", "unset")).glob("*/config.json"))
 
+STACKS = ("model.layers.10.", "model.language_model.layers.10.")
+FEED_FORWARD = ("mlp.experts", "mlp.down_proj")
+
 
 @pytest.mark.skipif(not PUBLISHED, reason="VMEND_TEST_CONFIGS names no folder of configs")
 def test_published_configs_are_understood():
@@ -99,5 +102,7 @@ def test_published_configs_are_understood():
             assert settings.understood, path
             assert [*settings.flaws()] == [], path
             assert settings.may_skip(Layer("lm_head")) or settings.name == "modelopt", path
+            layers = [Layer(stack + name) for stack in STACKS for name in FEED_FORWARD]
+            assert any(settings.skips(layer) is False for layer in layers), path
         declares = re.search(r'"(mtp_num_hidden|num_nextn_predict)_layers": [1-9]', text)
         assert bool(checkpoint.head and checkpoint.head.layout.families) == bool(declares), path

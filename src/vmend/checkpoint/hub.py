@@ -139,13 +139,16 @@ class Repository:
         if pending:
             yield bytes(pending)
 
-    def gather(self, tensors: Sequence[Tensor]) -> memoryview:
-        data = bytearray()
+    def gather(self, tensors: Sequence[Tensor], buffer: memoryview) -> memoryview:
+        filled = 0
         for span in merge_spans(self, tensors):
-            read = read_range(self, span.file, span.start, span.end)
+            read = memoryview(read_range(self, span.file, span.start, span.end))
             for tensor in span.tensors:
-                data += read[tensor.start - span.start : tensor.end - span.start]
-        return memoryview(data)
+                buffer[filled:][: tensor.nbytes] = read[tensor.start - span.start :][
+                    : tensor.nbytes
+                ]
+                filled += tensor.nbytes
+        return buffer[:filled]
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         return in_threads(work, items, _PARALLEL_READS)

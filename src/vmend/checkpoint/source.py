@@ -39,8 +39,8 @@ class Source(Protocol):
     def stream(self, name: str, start: int, end: int, chunk: int = CHUNK) -> Iterator[bytes]:
         """Those bytes of the file, in pieces of `chunk` bytes but for the last."""
 
-    def gather(self, tensors: Sequence[Tensor]) -> memoryview:
-        """The bytes of tensors of one file, in the file's order, with nothing in between."""
+    def gather(self, tensors: Sequence[Tensor], buffer: memoryview) -> memoryview:
+        """Read tensors of one file, in its order, end to end into `buffer`; return that part."""
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Like the built-in, with as many reads at once as suits this source."""
@@ -64,7 +64,7 @@ class Folder:
     """A folder on disk, or just one file of it."""
 
     gap = 16 << 10
-    span = 1 << 20  # still in the processor's cache when it is scanned
+    span = 2 << 20  # still in the processor's cache when it is scanned
     max_reads: int | None = None
 
     def __init__(self, path: Path, *, only: str | None = None, revision: str | None = None) -> None:
@@ -119,24 +119,36 @@ class Folder:
         except OSError as error:
             raise _unreadable(path, error) from None
 
-    def gather(self, tensors: Sequence[Tensor]) -> memoryview:
-        path = os.path.join(self._path, tensors[0].file)
-        data = rest = memoryview(bytearray(sum(each.end - each.start for each in tensors)))
+    def gather(self, tensors: Sequence[Tensor], buffer: memoryview) -> memoryview:
+        path, filled = os.path.join(self._path, tensors[0].file), 0
         try:
-            with open(path, "rb", buffering=0) as file:
-                descriptor = file.fileno()
-                for _, _, _, _, start, end in tensors:
-                    if os.preadv(descriptor, [rest[: end - start]], start) < end - start:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                for start, end in _runs(tensors):
+                    if os.preadv(descriptor, [buffer[filled:][: end - start]], start) < end - start:
                         raise _cut_short(path, end)
-                    rest = rest[end - start :]
+                    filled += end - start
+            finally:
+                os.close(descriptor)
         except OSError as error:
             raise _unreadable(path, error) from None
-        return data
+        return buffer[:filled]
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         items = list(items)
         threads = min(_LOCAL_READERS, os.cpu_count() or 1, len(items) // 32)
         return in_threads(work, items, threads) if threads > 1 else map(work, items)
+
+
+def _runs(tensors: Sequence[Tensor]) -> Iterator[tuple[int, int]]:
+    """The stretches that these tensors fill without a gap."""
+    start = end = tensors[0].start
+    for tensor in tensors:
+        if tensor.start != end:
+            yield start, end
+            start = tensor.start
+        end = tensor.end
+    yield start, end
 
 
 def _is_file(path: str | Path) -> bool:

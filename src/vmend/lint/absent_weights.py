@@ -10,7 +10,7 @@ from vmend.checkpoint.documents import setting
 from vmend.checkpoint.heads import expert_count
 from vmend.checkpoint.modules import FUSION_OF, WEIGHTS
 from vmend.findings import Finding
-from vmend.lint.indexing import listed_but_absent, wanted_among
+from vmend.lint.indexing import wanted_among
 from vmend.lint.subject import Subject
 from vmend.lint.wording import UNSET, first_of, in_order
 
@@ -32,7 +32,7 @@ def missing(subject: Subject) -> Iterator[Finding]:
     modules.update(_experts(checkpoint))
     modules -= {name.rpartition(".")[0] for name in subject.out_of_reach}
     names = {*_weight_names(checkpoint, modules), *_stacked_experts(subject)}
-    listed = wanted_among(subject, listed_but_absent(subject))
+    listed = wanted_among(subject, subject.listed_but_absent)
     names.update(name for name in listed if name.endswith(WEIGHTS) and not _is_mtp(subject, name))
     names.update(_layers(subject, names))
     head = checkpoint.head

@@ -80,8 +80,8 @@ def _not_blank(checkpoint: Checkpoint, samples: list[Tensor]) -> set[str]:
     found: set[str] = set()
     for _, alike in groupby(sorted(samples, key=attrgetter("file", "start")), attrgetter("file")):
         batch = [*alike]
-        data = bytes(checkpoint.source.gather(batch))
-        spans = pairwise([0, *accumulate(sample.end - sample.start for sample in batch)])
-        pairs = zip(batch, spans, strict=True)
+        ends = [0, *accumulate(sample.end - sample.start for sample in batch)]
+        data = bytes(checkpoint.source.gather(batch, memoryview(bytearray(ends[-1]))))
+        pairs = zip(batch, pairwise(ends), strict=True) if data.strip(_ZEROS) else ()
         found.update(each.name for each, (start, end) in pairs if data[start:end].strip(_ZEROS))
     return found

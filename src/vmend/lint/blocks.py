@@ -3,6 +3,7 @@ and the greatest pattern of a tensor tell all that we ask."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate, groupby, pairwise
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vmend.checkpoint import Checkpoint, Tensor
+from vmend.checkpoint.source import CHUNK
 from vmend.lint.values import Flaw
 from vmend.progress import task
 
@@ -53,17 +55,29 @@ class BlockFlaw(NamedTuple):
 def scan(checkpoint: Checkpoint, tensors: list[Tensor]) -> Iterator[tuple[Tensor, BlockFlaw]]:
     source = checkpoint.source
     tensors = [tensor for tensor in tensors if tensor.dtype in BITS]
+    readers = threading.local()
+
+    def examine(batches: list[list[Tensor]]) -> tuple[int, list[tuple[str, Extremes]]]:
+        if not hasattr(readers, "buffer"):
+            readers.buffer = memoryview(bytearray(source.span))
+        size, suspects = 0, []
+        for batch in batches:
+            data = source.gather(batch, readers.buffer)
+            size += len(data)
+            suspects += _suspects(batch, data)
+        return size, suspects
+
     batches = [*_batches(tensors, source.span)]
+    step = max(CHUNK // source.span, 1)  # a thread's turn must be worth the hand-over
+    turns = (batches[at : at + step] for at in range(0, len(batches), step))
     found: dict[str, Extremes] = {}
     with task("Reading scales", total=sum(each.end - each.start for each in tensors)) as advance:
-        results = source.map(lambda batch: _each_extremes(batch, source.gather(batch)), batches)
-        for batch, result in zip(batches, results, strict=True):
-            for piece, extremes in zip(batch, result, strict=True):
-                earlier = found.get(piece.name)
-                found[piece.name] = earlier.joined(extremes) if earlier else extremes
-            advance(sum(piece.end - piece.start for piece in batch))
+        for size, suspects in source.map(examine, turns):
+            for name, extremes in suspects:
+                found[name] = found[name].joined(extremes) if name in found else extremes
+            advance(size)
     for tensor in tensors:
-        if flaw := _judge(tensor.dtype, found[tensor.name]):
+        if tensor.name in found and (flaw := _judge(tensor.dtype, found[tensor.name])):
             yield tensor, flaw
 
 
@@ -88,14 +102,17 @@ def _batches(tensors: list[Tensor], limit: int) -> Iterator[list[Tensor]]:
             yield batch
 
 
-def _each_extremes(batch: list[Tensor], data: memoryview) -> list[Extremes]:
-    """Where the whole batch is sound, or the same throughout, its extremes stand for each one's."""
+def _suspects(batch: list[Tensor], data: memoryview) -> list[tuple[str, Extremes]]:
+    """The extremes of each tensor, unless all are sound. A piece's always count for its whole."""
     dtype = batch[0].dtype
     whole = _extremes(data, BITS[dtype])
-    if len(batch) == 1 or not whole.greatest or (whole.least and not _judge(dtype, whole)):
-        return [whole] * len(batch)
-    ends = [0, *accumulate(tensor.nbytes for tensor in batch)]
-    return [_extremes(data[start:end], BITS[dtype]) for start, end in pairwise(ends)]
+    if len(batch) == 1 or not whole.greatest:
+        return [(tensor.name, whole) for tensor in batch]
+    if whole.least and not _judge(dtype, whole):
+        return []
+    spans = pairwise([0, *accumulate(tensor.nbytes for tensor in batch)])
+    pairs = zip(batch, spans, strict=True)
+    return [(each.name, _extremes(data[start:end], BITS[dtype])) for each, (start, end) in pairs]
 
 
 def _extremes(data: Any, bits: Bits) -> Extremes:

@@ -73,13 +73,6 @@ def wanted_among(subject: Subject, names: set[str]) -> list[str]:
     return [*filter(wanted, names)]
 
 
-def listed_but_absent(subject: Subject) -> set[str]:
-    """What the index lists in a readable file, but no file holds."""
-    index = subject.checkpoint.index
-    listed = index.weight_map.keys() if index else set()
-    return listed - subject.checkpoint.tensors.keys() - subject.out_of_reach
-
-
 def mismatches(subject: Subject) -> Iterator[Finding]:
     checkpoint = subject.checkpoint
     index = checkpoint.index
@@ -92,7 +85,7 @@ def mismatches(subject: Subject) -> Iterator[Finding]:
         message = f"the index names {first_of(odd_paths)} with a path, which vLLM 0.24 skips"
         yield Finding("index-mismatch", "warning", message, file=index.file)
     homes = {file: checkpoint.shards.get(posixpath.normpath(file)) for file in index.files}
-    absent = listed_but_absent(subject)
+    absent = subject.listed_but_absent
     unlisted = checkpoint.tensors.keys() - index.weight_map.keys()
     misplaced = [
         name

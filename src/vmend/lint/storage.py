@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vmend.checkpoint import Checkpoint, Quantization, Tensor
-from vmend.checkpoint.modules import Layer
+from vmend.checkpoint.modules import Layer, is_embedding
 from vmend.findings import Finding
 from vmend.lint.subject import Subject
 from vmend.lint.wording import agree, count, in_order
@@ -28,7 +28,7 @@ def other_formats(subject: Subject) -> Iterator[Finding]:
         layer
         for layer, members in checkpoint.layers.items()
         if checkpoint.stored[members[0]] and layer not in subject.reported
-        if quantization.skips(layer) is False
+        if not is_embedding(layer.prefix) and quantization.skips(layer) is False
     ]
     misfits = [each for layer in layers for each in _misfits(checkpoint, quantization, layer)]
     of_dtypes = [each for each in misfits if not each.wanted_shape]

@@ -145,6 +145,13 @@ class Subject:
         return names.difference(self.checkpoint.tensors)
 
     @cached_property
+    def listed_but_absent(self) -> set[str]:
+        """What the index lists in a readable file, but no file holds."""
+        index, tensors = self.checkpoint.index, self.checkpoint.tensors
+        absent = {name for name in (index.weight_map if index else ()) if name not in tensors}
+        return absent - self.out_of_reach
+
+    @cached_property
     def absent_parts(self) -> list[str]:
         """Without an index: the absent files of a series such as model-00001-of-00005."""
         return [] if self.checkpoint.index else gaps_in_series(self.checkpoint.candidates)

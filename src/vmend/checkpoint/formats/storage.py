@@ -25,7 +25,9 @@ class Storage(NamedTuple):
         """The module's scale and the shape that it should have, if it has another."""
         scale = next((parts[name] for name in WEIGHT_SCALES if name in parts), None)
         outputs, inputs = self.block
-        if not (scale and self.bits and outputs and inputs) or len(matrix.shape) != 2:
+        if not (scale and outputs and inputs) or len(matrix.shape) != 2:
+            return None
+        if not self.bits or 32 % self.bits:  # other widths are packed with padding
             return None
         rows, columns = matrix.shape
         # Integers of any width may be stored one to a byte.
