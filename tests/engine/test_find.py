@@ -102,6 +102,8 @@ def test_release_numbers(text, release):
 def test_what_a_release_needs():
     assert releases.requirements("0.30.0") == ["vllm==0.30.0", "transformers<5.18"]
     assert releases.requirements("0.31.0") == ["vllm==0.31.0"]
+    mended = [r for r in ("0.26.0", "0.27.0", "0.28.0", "0.29.0") if releases.replacements(r)]
+    assert mended == ["0.27.0", "0.28.0"]
     assert 10 in releases.pythons("0.31.0")
     assert 10 not in releases.pythons("0.32.0")
 

@@ -89,6 +89,8 @@ def _confirm_space(release: str, folder: Path) -> None:
 def _install_packages(release: str, environment: Path) -> None:
     with progress.task(f"Downloading and installing vLLM {release}", _STEPS) as advance:
         run = _uv_install(releases.requirements(release), environment, _Downloads(advance).read)
+        if not run.returncode and (replacements := releases.replacements(release)):
+            run = _uv_install(["--no-deps", *replacements], environment)
     if run.returncode:
         raise NoEngineError(f"could not install vLLM {release}: {_cause(run)}")
 

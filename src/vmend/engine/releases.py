@@ -29,3 +29,9 @@ def requirements(release: str) -> list[str]:
     # processors. They get the bound that 0.31.0 chose for itself.
     bounds = ["transformers<5.18"] if order(release) < (0, 31) else []
     return [f"vllm=={release}", *bounds]
+
+
+def replacements(release: str) -> list[str]:
+    """What goes in afterwards, over the release's own pins."""
+    # These pin FlashInfer 0.6.16.post3, which Python cannot import before 3.12.
+    return ["flashinfer-python==0.6.16.post4"] if (0, 27) <= order(release) < (0, 29) else []
