@@ -16,7 +16,8 @@ from vmend.patching.diffing import unified_diff
 RELEASE = "0.24.0"
 IMPORT_WORKER = "import vllm.v1.worker.gpu_worker"
 # Two imports of the worker differ by more than the overlay costs. So the overlay's own calls are
-# timed inside one import. That counts reading the patched modules, which stock vLLM does too.
+# timed inside one import. That counts finding all of vLLM's modules and reading the patched ones,
+# which stock vLLM does too.
 TIMED_IMPORT = f"""
 import sys, time
 spent = 0
@@ -33,6 +34,7 @@ def timed(function):
 
 gate = sys.meta_path[0]
 start = time.perf_counter()
+import hashlib, importlib.util, json, linecache, pathlib, re, threading, typing  # as vLLM does
 activation = timed(gate._runtime)("activation")
 importing = gate._runtime("importing")
 activation.activate = timed(activation.activate)

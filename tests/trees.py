@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 VMEND = [sys.executable, "-m", "vmend"]
 
 MATH = "utils/math_utils.py"
@@ -77,8 +79,15 @@ def edit(file, old, new):
     file.write_text(text.replace(old, new, 1))
 
 
+def tool(name):
+    """A program that a machine with only Python lacks. CI must have it."""
+    if not shutil.which(name) and not os.environ.get("CI"):
+        pytest.skip(f"needs `{name}`, which is not on PATH")
+    return name
+
+
 def gnu_patch(site, patch):
-    command = ["patch", "-p1", "--fuzz=0", "--force", "--no-backup-if-mismatch", "-r", "-"]
+    command = [tool("patch"), "-p1", "--fuzz=0", "--force", "--no-backup-if-mismatch", "-r", "-"]
     return subprocess.run(command, input=patch, cwd=site, capture_output=True).returncode == 0
 
 

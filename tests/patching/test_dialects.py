@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from trees import COUNTER, MATH, diff, edit, replacing, snapshot
+from trees import COUNTER, MATH, diff, edit, replacing, snapshot, tool
 
 from vmend.errors import InputError
 from vmend.patching.core.patchfile import parse_patch
@@ -91,6 +91,11 @@ def test_diffs_with_different_roots_in_one_file(path, package, save, vmend_patch
     assert (package / path).read_text().startswith("# first\n")
 
 
+def test_a_new_folder_may_be_named_like_one_of_the_repository(package, save, vmend_patch):
+    assert vmend_patch("apply", save("p", diff("tools/x.py", None, "A = 1\n"))).status == 0
+    assert (package / "tools/x.py").read_text() == "A = 1\n"
+
+
 def test_changes_beyond_the_counts_are_kept(package, save, vmend_patch):
     (package / "x.py").write_text("a = 1\n\nb = 1\n")
     text = "--- x.py\n+++ x.py\n@@ -1 +1 @@\n-a = 1\n+a = 2\n\n-b = 1\n+b = 2\n"
@@ -100,7 +105,7 @@ def test_changes_beyond_the_counts_are_kept(package, save, vmend_patch):
 
 def git(site, *words):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
-    command = ["git", *identity, "-c", "commit.gpgsign=false", *words]
+    command = [tool("git"), *identity, "-c", "commit.gpgsign=false", *words]
     return subprocess.run(command, cwd=site, capture_output=True, check=True).stdout
 
 
@@ -161,7 +166,7 @@ def test_diff_of_folders_with_new_and_deleted_files(package, save, vmend_patch, 
     for folder, content in ((package, b"\0a"), (mine, b"\0b")):
         (folder / "__pycache__").mkdir()
         (folder / "__pycache__" / "x.pyc").write_bytes(content)
-    made = subprocess.run(["diff", "-ruN", package, mine], capture_output=True).stdout
+    made = subprocess.run([tool("diff"), "-ruN", package, mine], capture_output=True).stdout
     assert vmend_patch("apply", save("p", made)).status == 0
     shutil.rmtree(package / ".vmend")
     assert snapshot(package) == snapshot(mine)

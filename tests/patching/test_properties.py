@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from trees import gnu_patch, python, snapshot
+from trees import gnu_patch, python, snapshot, tool
 
 from vmend.patching import baking, load_patches, overlay
 from vmend.patching.core.hunks import Mismatch, patch_text
@@ -49,7 +49,7 @@ def commented(rng, text):
 def gnu_diff(folder, path, old, new, context=3):
     (folder / "old").write_bytes(old)
     labels = ["--label", f"a/vllm/{path}", "--label", f"b/vllm/{path}"]
-    command = ["diff", f"-U{context}", *labels, folder / "old", "-"]
+    command = [tool("diff"), f"-U{context}", *labels, folder / "old", "-"]
     return subprocess.run(command, input=new, capture_output=True).stdout
 
 
@@ -166,6 +166,7 @@ def test_baked_equals_overlaid_and_reverts_exactly(seed, real_files, package, sa
 
 def test_the_diff_between_two_releases(engine):
     """scripts/replay_releases.py takes any number of releases. One pair is enough here."""
+    tool("git")
     script = Path(__file__).parents[2] / "scripts" / "replay_releases.py"
     later = engine("0.24.0")
     words = ["--python", later.python, "0.23.0", later.package.parent]

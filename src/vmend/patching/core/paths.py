@@ -18,7 +18,8 @@ _COMPILED = (
 )
 # Folders of vLLM's repository that no wheel holds. It has `benchmarks/` too, but so does the
 # package, so that name is told apart by the diff's other paths.
-_REPOSITORY_FOLDERS = ("tests", "docs", "examples", "tools", "docker", "requirements", "scripts")
+_NEVER_SHIPPED = ("tests", "docs", "examples")
+_REPOSITORY_FOLDERS = (*_NEVER_SHIPPED, "tools", "docker", "requirements", "scripts")
 _REPOSITORY_FILES = (
     *("setup.py", "use_existing_torch.py", "pyproject.toml"),
     *("README.md", "mkdocs.yaml", "MANIFEST.in"),
@@ -153,7 +154,7 @@ def _inside_package(name: str, from_repository: bool) -> str:
 def _below_root(parts: list[str]) -> str:
     if parts[0] == RECORD_FOLDER:
         raise _Refused("is part of vmend's undo record")
-    if parts[0] in _REPOSITORY_FOLDERS:  # the `vllm` above it was a checkout
+    if parts[0] in _NEVER_SHIPPED:  # the `vllm` above it was a checkout
         raise _Dropped
     if parts[0] in _BUILD_FOLDERS:
         raise _Refused("is compiled code, which only a new build of vLLM can change")
