@@ -85,7 +85,8 @@ def _like_the_reference(
     tokens = compare_tokens(baseline["generate"], visit["generate"])
     same_rate = abs(_rate(visit) - _rate(listed)) <= RATE_TOLERANCE
     holds = tokens["agree"] and same_rate and visit["patches"] == patches
-    return Claim(text, holds, {**_summary(visit), "tokens": tokens})
+    as_listed = compare_tokens(listed["generate"], visit["generate"])["same"]
+    return Claim(text, holds, {**_summary(visit), "tokens": tokens, "same_as_listed": as_listed})
 
 
 def _passes(visit: dict) -> bool:

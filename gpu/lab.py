@@ -30,7 +30,8 @@ SMALL = [
 SMALL_LLM = {"max_model_len": 1024, "max_num_seqs": 8, "enforce_eager": True}
 SMALL_LLM |= {"gpu_memory_utilization": 0.03, "kv_cache_memory_bytes": 256 << 20}
 QWEN35 = ["--gdn-prefill-backend", "triton", "--limit-mm-per-prompt", '{"image":1,"video":0}']
-PROMPTS = ("The quick brown fox", "import os\n", "0 1 1 2 3 5 8 13 21 34 " * 3, "?")
+# None is a single token: vLLM 0.24.0 would start that from an earlier request's recurrent state.
+PROMPTS = ("The quick brown fox", "import os\n", "0 1 1 2 3 5 8 13 21 34 " * 3, "Why so blue?")
 NEAR_TIE = 0.13  # two steps of a BF16 logit between 8 and 16
 PATIENCE = 420
 
@@ -177,14 +178,14 @@ class Lab:
 
 def compare_tokens(baseline: list, other: list) -> dict:
     """How far two greedy runs agree. They may part only where the baseline nearly tied."""
-    same, partings = 0, []
-    for expected, found in zip(baseline, other, strict=True):
+    same, partings = 0, {}
+    for prompt, (expected, found) in enumerate(zip(baseline, other, strict=True)):
         for (token, lead), (other_token, _) in zip(expected, found, strict=True):
             if token != other_token:
-                partings.append(round(lead, 3))
+                partings[prompt] = round(lead, 3)
                 break
             same += 1
-    agree = all(lead <= NEAR_TIE for lead in partings)
+    agree = all(lead <= NEAR_TIE for lead in partings.values())
     return {"agree": agree, "same": same, "of": sum(map(len, baseline)), "leads": partings}
 
 

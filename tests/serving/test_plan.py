@@ -90,3 +90,15 @@ def test_on_unknown_a_patch_answers_only_for_its_own_kind_of_error(plan):
     made = plan(lambda on: [MISMATCH, BAD_SCALE], "bf16-head-on-fp8", stages=UNREHEARSED)
     assert chosen(made) == [(HEAD, "condition")]
     assert made.report.errors == (BAD_SCALE,)
+
+
+def test_an_entry_gives_way_to_the_users_patch_of_the_same_lines(plan, tmp_path):
+    theirs = tmp_path / "theirs.patch"
+    theirs.write_text(
+        "--- a/vllm/v1/worker/gpu_model_runner.py\n+++ b/vllm/v1/worker/gpu_model_runner.py\n@@\n"
+        "-                    shift_computed_tokens=1,\n"
+        "+                    shift_computed_tokens=1,  # theirs\n"
+    )
+    unpadded = {**MTP, "disable_padded_drafter_batch": True}
+    made = plan(lambda on: [], speculative=unpadded, given=[str(theirs)])
+    assert (chosen(made), made.patches) == ([("theirs", "user")], [str(theirs)])

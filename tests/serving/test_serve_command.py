@@ -10,7 +10,7 @@ import pytest
 
 from vmend.cli import main, serve
 from vmend.engine import Engine
-from vmend.findings import STAGES, Finding, Report
+from vmend.findings import STAGES, Finding, Remedy, Report
 from vmend.serving.launch import serve_command
 from vmend.serving.plan import Plan
 
@@ -32,10 +32,15 @@ def test_the_plan_for_an_encoder_names_its_one_patch(engine, corpus, capsys):
 @pytest.fixture
 def launched(monkeypatch, tmp_path):
     """The commands that were started, for a model with an error that no patch cures."""
-    error = Finding("bad-scale", "error", "a scale is NaN")
-    plan, commands = Plan((), Report("m", dict.fromkeys(STAGES, "passed"), (error,))), []
+    commands = []
+
+    def plan(deployment, *_, **__):
+        fix = Remedy("repair", "fix it", ("vmend", "fix", "m", *deployment.args))
+        error = Finding("bad-scale", "error", "a scale is NaN", remedies=(fix,))
+        return Plan((), Report("m", dict.fromkeys(STAGES, "passed"), (error,), deployment.args))
+
     monkeypatch.setattr(serve, "find_engine", lambda _: Engine(tmp_path / "python", tmp_path, "1"))
-    monkeypatch.setattr(serve, "plan_serving", lambda *_, **__: plan)
+    monkeypatch.setattr(serve, "plan_serving", plan)
     monkeypatch.setattr(serve, "become", lambda command, *_: commands.append(command))
     return commands
 
@@ -83,3 +88,12 @@ sys.stdin.read()
         assert process.wait(30) == 42
     assert (int(pid), overlaid) == (process.pid, "True")
     assert cache != str(tmp_path)
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_keys_reach_vllm_but_not_the_plan(launched, capsys, options):
+    keys = ["--hf_token=hush", "--api-key", "hush1", "hush2", "--port", "1234"]
+    main(["serve", "m", "--force", *options, *keys])
+    assert launched[0][-len(keys) :] == keys
+    said = "".join(capsys.readouterr())
+    assert "1234" in said and "hush" not in said

@@ -60,7 +60,10 @@ def plan_serving(
 
 def open_subject(deployment: Deployment) -> Subject:
     flags, base = deployment.flags, deployment.base
-    target = open_checkpoint(deployment.model, base=base, revision=flags.revision)
+    stored_as = str(flags.get("load-format") or "auto")
+    target = open_checkpoint(
+        deployment.model, base=base, revision=flags.revision, load_format=stored_as
+    )
     if not flags.drafter:
         return Subject(target, flags)
     revision = (flags.speculative or {}).get("revision")

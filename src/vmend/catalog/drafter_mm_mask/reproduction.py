@@ -50,3 +50,11 @@ def test_check_warns_while_the_code_has_the_fault(engine, corpus):
 )
 def test_no_warning_where_no_image_meets_the_drafter(engine, corpus, model, speculative, args):
     assert not warnings(corpus / model, engine("0.24.0").package, speculative, *args)
+
+
+def test_a_fork_that_the_patch_does_not_fit_is_still_warned_of(corpus, tmp_path):
+    runner = tmp_path / "vllm" / "v1" / "worker" / "gpu_model_runner.py"
+    runner.parent.mkdir(parents=True)
+    runner.write_text("gather(shift_computed_tokens=1)\n")
+    [warning] = warnings(corpus / "qwen35-base-bf16", tmp_path / "vllm")
+    assert [(remedy.kind, remedy.patch) for remedy in warning.remedies] == [("upgrade", None)]

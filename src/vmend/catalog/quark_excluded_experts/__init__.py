@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from vmend.catalog.subject import OF_A_WRONG_BUILD
+
 if TYPE_CHECKING:
     from vmend.catalog.subject import Subject
     from vmend.checkpoint import Checkpoint
@@ -11,9 +13,8 @@ if TYPE_CHECKING:
 
 
 def may_cure(finding: Finding, subject: Subject) -> bool:
-    asserts = finding.code == "engine-error" and "AssertionError" in finding.message
-    in_experts = any(".experts" in name for name in finding.tensors)
-    return (asserts or (finding.code == "precision-mismatch" and in_experts)) and needed(subject)
+    in_experts = not finding.tensors or any(".experts" in name for name in finding.tensors)
+    return finding.code in OF_A_WRONG_BUILD and in_experts and needed(subject)
 
 
 def needed(subject: Subject) -> bool:
