@@ -59,9 +59,11 @@ def _check(*arguments: str | Path, repeat: int = 3) -> Usage:
 
 
 def _read(shard: Path, tensors: list[Tensor]) -> None:
+    """They lie side by side, so the fastest way is one pass through one small buffer."""
+    buffer = bytearray(1 << 20)
     with open(shard, "rb", buffering=0) as file:
-        for tensor in tensors:
-            os.pread(file.fileno(), tensor.nbytes, tensor.start)
+        for position in range(tensors[0].start, tensors[-1].end, len(buffer)):
+            os.preadv(file.fileno(), [buffer], position)
 
 
 def _evict(shard: Path) -> None:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 CHUNK = 8 << 20
-_LOCAL_READERS = 4
+_LOCAL_READERS = 4  # a disk is faster with several reads under way, however few the cores
 _PRIVATE_FOLDERS = (".git", ".cache")
 
 
@@ -136,7 +136,7 @@ class Folder:
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         items = list(items)
-        threads = min(_LOCAL_READERS, os.cpu_count() or 1, len(items) // 32)
+        threads = min(_LOCAL_READERS, len(items) // 16)
         return in_threads(work, items, threads) if threads > 1 else map(work, items)
 
 

@@ -152,16 +152,18 @@ def _effect(
     layers: list[Layer],
     in_head: bool,
 ) -> Effect:
-    """vLLM casts a weight of the right name and shape; any other stops it, or a head skips it."""
+    """vLLM casts a weight of the right name and shape; any other stops it, or is skipped."""
     if any(quantization.skips(layer) is None for layer in layers):
         return "crashes"
     label = quantization.label(layers[0])
     renamed = quantization.name not in ("modelopt", "quark", "fp8") and label not in ("FP8", "INT8")
     if "FP4" in label and not renamed:
         return "crashes"
-    if in_head and checkpoint.head and not checkpoint.head.layout.inline:
-        return "misloads"
-    return "misloads" if mismatch == "not excluded" and not renamed else "crashes"
+    head, model_type = checkpoint.head, str(checkpoint.config.get("model_type"))
+    lenient = model_type.startswith("qwen3_5") or (in_head and head and not head.layout.inline)
+    if mismatch == "excluded":
+        return "misloads" if lenient and not any(each.is_experts for each in layers) else "crashes"
+    return "misloads" if lenient or not renamed else "crashes"
 
 
 def _matrices(checkpoint: Checkpoint, modules: Iterable[str]) -> dict[str, Tensor]:
