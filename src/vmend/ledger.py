@@ -54,6 +54,7 @@ class Failure:
     site: str = ""  # file:line in vLLM
     frames: list[str] = field(default_factory=list)  # vLLM's, as file:line:function, innermost last
     package: str = ""  # the package that raised
+    unimportable: bool = False  # raised because something could not be imported
     missing_module: str | None = None
     tensor: str | None = None
     parameter: str | None = None

@@ -1,7 +1,7 @@
 """Every corpus case, against what a real H100 did with it."""
 
 import pytest
-from rehearsing import CASES, errors, run, text_of
+from rehearsing import CASES, NEWEST, assert_healthy, errors, run, text_of
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 
@@ -42,3 +42,8 @@ def test_the_newest_release_differs_only_where_we_know_why(case, corpus, newest)
         assert (report.verdict, errors(report)) == DIFFERENCES[case["name"]]
     else:
         assert report.verdict in case["verdicts"]
+
+
+@pytest.mark.parametrize("model", ["llama-modelopt0.45-nvfp4", "qwen3moe-modelopt0.49-nvfp4"])
+def test_the_newest_release_on_an_h100_where_it_picks_humming(model, corpus, checker):
+    assert_healthy(run(checker(NEWEST, "h100"), corpus / model))

@@ -96,6 +96,38 @@ def test_a_flag_that_vllm_rejects_is_the_flags_fault(either, corpus, flags):
     assert report.errors[0].fault == "flag"
 
 
+def test_a_kernel_that_a_flag_rules_out(either, corpus):
+    flags = ["--moe-backend", "flashinfer_trtllm"]  # for Blackwell's data-centre cards alone
+
+    (error,) = run(either, corpus / "qwen3moe-modelopt0.49-nvfp4", *flags).errors
+
+    assert (error.code, error.fault) == ("no-kernel", "flag")
+    assert error.remedies[0].description == "leave out --moe-backend"
+
+
+@pytest.mark.parametrize(
+    ("flags", "left_out"),
+    [
+        (["--tokenizer", "org/tokenizer"], "the tokenizer org/tokenizer"),
+        (["--distributed-executor-backend", "ray"], "Ray"),
+        (["--load-format", "fastsafetensors"], "the fastsafetensors reader"),
+    ],
+)
+def test_what_a_rehearsal_passes_over_is_listed(either, corpus, flags, left_out):
+    report = run(either, corpus / "llama-modelopt0.49-fp8", *flags)
+
+    assert_healthy(report)
+    assert left_out in report.not_checked
+
+
+def test_an_absent_tensor_has_the_name_that_the_checkpoint_would_give_it(oldest, copy):
+    model = copy("qwen35-modelopt0.49-fp8")
+    with edit_tensors(model) as tensors:
+        del tensors["lm_head.weight"]
+
+    assert [error.tensors for error in run(oldest, model).errors] == [("lm_head.weight",)]
+
+
 def test_an_unknown_architecture_is_the_checkpoints_fault(either, copy):
     model = copy("llama-base-bf16")
     with edit_json(model / "config.json") as config:

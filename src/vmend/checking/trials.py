@@ -17,6 +17,12 @@ from vmend.serving import conditions
 # The errors that a tensor-parallel split can cause.
 _OF_A_SPLIT = ("config-rejected", "engine-error", "no-kernel", "shape-mismatch")
 _SPLITS = (1, 2, 4, 8)
+_CHOOSE_KERNELS = {  # and their defaults
+    "attention-backend": None,
+    "kv-cache-dtype": "auto",
+    "linear-backend": "auto",
+    "moe-backend": "auto",
+}
 
 
 def blame_the_split(stage: Stage, findings: list[Finding]) -> list[Finding]:
@@ -87,6 +93,23 @@ def blame_the_flags(stage: Stage, findings: list[Finding]) -> list[Finding]:
             fault="flag",
         )
         if each.code == "config-rejected"
+        else each
+        for each in findings
+    ]
+
+
+def blame_the_backend(stage: Stage, findings: list[Finding]) -> list[Finding]:
+    """A kernel may be lacking only because a flag rules out those that vLLM would choose."""
+    flags = stage.files.deployment.flags
+    chosen = [name for name in _CHOOSE_KERNELS if flags.get(name) is not None]
+    if not chosen or all(each.code != "no-kernel" for each in findings):
+        return findings
+    defaults = {name.replace("-", "_"): _CHOOSE_KERNELS[name] for name in chosen}
+    trial = stage.rehearse("Trying the kernels that vLLM would choose", overrides=defaults)
+    remedy = Remedy("flag", f"leave out {' and '.join(f'--{name}' for name in chosen)}")
+    return [
+        replace(each, fault="flag", remedies=(remedy,))
+        if each.code == "no-kernel" and _is_cured(each, trial, ())
         else each
         for each in findings
     ]

@@ -1,4 +1,4 @@
-"""Ledgers and checkpoints in, findings out. Pure, so it is tested on recorded ledgers."""
+"""Ledgers and checkpoints in, findings out. Pure, so it can be tested without vLLM."""
 
 from __future__ import annotations
 

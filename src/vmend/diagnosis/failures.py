@@ -78,7 +78,7 @@ def _missing_package(failure: Failure, case: Case) -> dict[str, Any] | None:
     hint = _INSTALL_HINT.search(failure.text)
     module = (failure.missing_module or "").partition(".")[0]
     package = hint[1] if hint else module
-    if not module and not (hint and failure.kind == "ImportError"):
+    if not module and not (hint and failure.unimportable):
         return None
     if {module, package} & {"vllm", "torch", "transformers"}:
         return None  # these are there, in a version that does not fit
@@ -95,8 +95,9 @@ def _missing_package(failure: Failure, case: Case) -> dict[str, Any] | None:
 
 def _incompatible_package(failure: Failure, case: Case) -> dict[str, Any] | None:
     in_processor = _RUNS_THE_PROCESSOR.search(failure.frames[-1] if failure.frames else "")
-    broken_import = failure.kind in ("ImportError", "ModuleNotFoundError")
-    if not broken_import and not (in_processor and "OSError" not in failure.kind + failure.text):
+    if not failure.unimportable and not (
+        in_processor and "OSError" not in failure.kind + failure.text
+    ):
         return None
     remedies: tuple[Remedy, ...] = ()
     about_transformers = in_processor or "transformers" in failure.package + failure.text
@@ -106,7 +107,8 @@ def _incompatible_package(failure: Failure, case: Case) -> dict[str, Any] | None
         remedies = (
             Remedy("package", "install a transformers that this release works with", command),
         )
-    package = "the transformers" if about_transformers else "a package"
+    other = failure.package not in ("", "vllm") and f"the {failure.package}"
+    package = "the transformers" if about_transformers else other or "a package"
     return {
         "code": "package-incompatible",
         "message": f"vLLM {case.version} cannot use {package} in its environment for this model",

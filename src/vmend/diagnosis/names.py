@@ -35,6 +35,7 @@ class Names:
     def __init__(self, model: Model, checkpoint: Checkpoint) -> None:
         self._model = model
         self._modules = checkpoint.modules
+        self._has_model_prefix = any(name.startswith("model.") for name in self._modules)
         self._twins_of: dict[str, list[str]] = defaultdict(list)
         for number, first in model.twins.items():
             self._twins_of[first].append(number)
@@ -91,6 +92,8 @@ class Names:
 
     def _renamed(self, name: str) -> Iterator[str]:
         parts = name.split(".")
+        if "lm_head" in parts and self._has_model_prefix:
+            yield ".".join(parts[parts.index("lm_head") :])  # transformers keeps it outside `model`
         for length in range(len(parts) - 1, -1, -1):
             for prefix, _ in self._renames.get(_prefix(parts[:length]), Counter()).most_common():
                 yield prefix + ".".join(parts[length:])

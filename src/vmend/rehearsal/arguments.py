@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import argparse
 import functools
+import os
+import re
 from typing import Any, NoReturn
 
 from vmend.ledger import Ledger, Request
 from vmend.rehearsal.seams import UnrehearsableError, locate
 
 _CLI_ARGS = tuple(f"vllm.entrypoints.{home}.cli_args" for home in ("openai", "launchers", "common"))
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 # These read the same tensors as the default loader does, only faster.
 _FAST_READERS = ("fastsafetensors", "instanttensor", "runai_streamer")
 _DEFAULT_READERS = ("auto", "hf", "safetensors", "mistral")
@@ -40,6 +43,7 @@ def engine_config(request: Request, ledger: Ledger) -> Any:
     vars(args).update(request.overrides)
     _use_stand_ins(args, request.folders)
     _read_plainly(args, ledger)
+    _stay_on_this_machine(args, ledger)
     args.enforce_eager = True
     # These talk to the driver themselves, and have no bearing on the weights.
     args.disable_custom_all_reduce = True
@@ -56,6 +60,15 @@ def _use_stand_ins(args: argparse.Namespace, folders: dict[str, str]) -> None:
     speculative = args.speculative_config
     if isinstance(speculative, dict) and isinstance(drafter := speculative.get("model"), str):
         speculative["model"] = folders.get(drafter, drafter)
+
+
+def _stay_on_this_machine(args: argparse.Namespace, ledger: Ledger) -> None:
+    if args.distributed_executor_backend == "ray":
+        ledger.left_out.append("Ray")
+        args.distributed_executor_backend = "mp"  # its workers load the model in the same way
+    if args.tokenizer and not os.path.exists(args.tokenizer) and _HUB_ID.fullmatch(args.tokenizer):
+        ledger.left_out.append(f"the tokenizer {args.tokenizer}")
+        args.tokenizer = args.tokenizer_revision = None
 
 
 def _read_plainly(args: argparse.Namespace, ledger: Ledger) -> None:

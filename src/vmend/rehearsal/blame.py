@@ -22,6 +22,7 @@ _NEEDS_HARDWARE = (
     *("vllm.device_allocator", "flashinfer", "deep_gemm", "deep_ep", "humming", "tilelang"),
     *("cuda", "cutlass", "quack", "tvm_ffi", "triton_kernels", "huggingface_hub.file_download"),
 )
+_OFFLINE = ("LocalEntryNotFoundError", "OfflineModeIsEnabled")  # the Hub's, which we cut off
 _ASKS_FOR_THE_DEVICE = re.compile(r"is_cuda|\.device\b|is_pinned|cuda\.is_available|data_ptr")
 _MAX_TEXT = 2000
 
@@ -42,6 +43,7 @@ def describe(error: BaseException, stage: str, role: str) -> Failure:
         site=f"{_file(frames[-1][0])}:{frames[-1][1]}" if frames else "",
         frames=[f"{_file(frame)}:{line}:{frame.f_code.co_name}" for frame, line in frames[-12:]],
         package=_package(raiser[0]) if (raiser := _raiser(root)) else "",
+        unimportable=isinstance(error, ImportError) or _is_unimportable(error),
         missing_module=imports[-1] if imports else None,
     )
 
@@ -58,12 +60,12 @@ def locals_of(error: BaseException, innermost: int | None = None) -> Iterator[An
 
 
 def _is_ours(error: BaseException) -> bool:
-    if isinstance(error, (UnrehearsableError, MemoryError)):
+    if isinstance(error, (UnrehearsableError, MemoryError)) or type(error).__name__ in _OFFLINE:
         return True
     if isinstance(error, AttributeError) and type(error.obj).__module__.startswith("vmend."):
         return True
     frames = _frames(error)
-    if not frames or isinstance(error, ModuleNotFoundError):
+    if not frames or isinstance(error, ModuleNotFoundError) or _is_unimportable(error):
         return False
     innermost = _module(frames[-1][0])
     if innermost.startswith("vmend.rehearsal.hollow"):
@@ -83,6 +85,13 @@ def _is_ours(error: BaseException) -> bool:
         return True
     source = linecache.getline(raiser[0].f_code.co_filename, raiser[1])
     return isinstance(error, AssertionError) and bool(_ASKS_FOR_THE_DEVICE.search(source))
+
+
+def _is_unimportable(error: BaseException) -> bool:
+    """A package that was written for another Python fails so on any machine."""
+    frames = _frames(error)
+    at_import = bool(frames) and frames[-1][0].f_code.co_name == "<module>"
+    return at_import and isinstance(error, TypeError) and "subscriptable" in str(error)
 
 
 def _raised_by_native_code(error: BaseException) -> bool:

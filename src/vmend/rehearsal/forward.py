@@ -11,7 +11,7 @@ from vmend.rehearsal.seams import member
 
 
 def run_forward(runner: Any, ledger: Ledger) -> None:
-    CudaOnCpu.disguise = True
+    CudaOnCpu.disguise = CudaOnCpu.in_forward = True
     if not runner.is_pooling_model:
         # Sampling depends on values, and involves no weights.
         runner._dummy_sampler_run = lambda hidden, *a, **kw: runner.model.compute_logits(hidden)

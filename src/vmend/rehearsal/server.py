@@ -40,10 +40,8 @@ def _why_not(error: Exception) -> Ledger:
     frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
     place = f"{frame.f_globals.get('__name__')}, line {line}"
     if isinstance(error, ImportError) and (error.name or place).startswith("transformers"):
-        failure = Failure(
-            "config", type(error).__name__, str(error), ours=False, package="transformers"
-        )
-        return Ledger(failures=[failure])
+        failure = Failure("config", type(error).__name__, str(error), ours=False)
+        return Ledger(failures=[replace(failure, package="transformers", unimportable=True)])
     if isinstance(error, UnrehearsableError):
         return Ledger(lost=str(error))
     return Ledger(lost=f"importing vLLM raised {type(error).__name__}: {error} ({place})")

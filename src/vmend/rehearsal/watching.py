@@ -11,6 +11,7 @@ from vmend.ledger import Ledger, Model
 from vmend.rehearsal import blame, folding, inventory
 from vmend.rehearsal.feeding import Feeder
 from vmend.rehearsal.headers import Stored, descriptions_only
+from vmend.rehearsal.hollow.devices import CudaOnCpu
 from vmend.rehearsal.hollow.flow import Flow
 from vmend.rehearsal.seams import UnrehearsableError, locate, module, wrap
 
@@ -107,7 +108,9 @@ class Watcher:
         methods = {id(m): m for each in network.modules() if (m := _quant_method(each))}
         for method in methods.values():
             wrap(method, "process_weights_after_loading", recording)
+        CudaOnCpu.disguise = True
         recording(process, network, *args, **kw)
+        CudaOnCpu.disguise = False
         self._ledger.stage, self.role = "build", "drafter"
 
 

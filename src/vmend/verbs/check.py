@@ -146,7 +146,8 @@ class Checker:
                     rehearsers.get(deployment.env, [name])
             diagnosis = stage.rehearse(f"Rehearsing on vLLM {engine.version}")
             found = trials.blame_the_split(stage, diagnosis.of_rehearsal)
-            found = [*diagnosis.of_files, *trials.blame_the_flags(stage, found)]
+            found = trials.blame_the_backend(stage, trials.blame_the_flags(stage, found))
+            found = [*diagnosis.of_files, *found]
             if offer_patches:
                 found = trials.offer_patches(stage, found, self._options)
         found += runtime_faults(

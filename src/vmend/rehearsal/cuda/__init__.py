@@ -12,10 +12,11 @@ def install(card: Card, vllm_folder: str) -> None:
     driver.load_stub(vllm_folder)
     _require_cuda_torch()
 
-    from vmend.rehearsal.cuda import kernels, queries
+    from vmend.rehearsal.cuda import humming, kernels, queries
 
     queries.install(card)
     kernels.install(card)
+    humming.install(card)
 
 
 def _require_cuda_torch() -> None:

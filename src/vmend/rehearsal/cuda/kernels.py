@@ -19,7 +19,6 @@ def install(card: Card) -> None:
     after_import("cutlass.cute", lambda cute: answer(cute, compile=returning(None)))
     after_import("deep_gemm", _deep_gemm)
     after_import("vllm.third_party.deep_gemm", _deep_gemm)
-    after_import("humming.utils.device", lambda device: _humming(device, card))
 
 
 def _triton(card: Card) -> None:
@@ -61,17 +60,3 @@ def _deep_gemm(library: Any) -> None:
         elif re.match(r"transform_sf_into|get_mn_major_tma_aligned_tensor", name):
             setattr(library, name, lambda sf, *args, **kwargs: sf)
     answer(library, get_num_sms=MULTIPROCESSORS)
-
-
-def _humming(device: Any, card: Card) -> None:
-    info = Pretend(
-        index=0,
-        name=card.name,
-        is_ppu=False,
-        sm_count=MULTIPROCESSORS,
-        sm_major=card.sm // 10,
-        sm_minor=card.sm % 10,
-        sm_version=card.sm,
-        max_smem_size=shared_memory(card),
-    )
-    answer(device, _get_device_info_extension=Pretend(_DeviceInfo=returning(info)))

@@ -40,6 +40,9 @@ class Idle(Pretend):
     def query(self) -> bool:
         return True
 
+    def elapsed_time(self, end: Idle) -> float:
+        return 0.0
+
     def synchronize(self, *args: Any, **kwargs: Any) -> None:
         pass
 

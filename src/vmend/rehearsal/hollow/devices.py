@@ -30,6 +30,7 @@ class CudaOnCpu(TorchFunctionMode):
     # Kernel wrappers check their inputs' device. While this is set, they are told "cuda".
     disguise = False
     # No kernel runs, so activations are made up, and a function that judges them may object.
+    in_forward = False
     last_to_read_a_value: FrameType | None = None
 
     def __torch_function__(
@@ -42,7 +43,7 @@ class CudaOnCpu(TorchFunctionMode):
             if kwargs.get("pin_memory"):
                 kwargs["pin_memory"] = False
         name = getattr(func, "__name__", "")
-        if name in _READS_A_VALUE and self.disguise:
+        if name in _READS_A_VALUE and self.in_forward:
             CudaOnCpu.last_to_read_a_value = sys._getframe(1)
         if name not in _STEPPED_IN or not args or not isinstance(args[0], torch.Tensor):
             return func(*args, **kwargs)
