@@ -86,10 +86,12 @@ def _write_inputs(
 
 def _race(commands: Sequence[Sequence[str | Path]], out: Path, repeat: int) -> list[Usage]:
     """The fastest run of each command. They take turns, so that a slow spell hits all alike."""
+    # An installed vmend has its bytecode, wherever this one is run from.
+    as_installed = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{out.parent}/bytecode"}
     runs: list[list[Usage]] = [[] for _ in commands]
     for _ in range(repeat):
         for command, usages in zip(commands, runs, strict=True):
-            usages.append(run(command))
+            usages.append(run(command, env=as_installed))
             shutil.rmtree(out)
             run(["sync", "-f", out.parent])
     return [min(usages, key=lambda usage: usage.seconds) for usages in runs]

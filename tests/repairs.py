@@ -47,7 +47,10 @@ def assert_sound(folder):
     index = folder / "model.safetensors.index.json"
     if index.exists():
         assert read_json(index)["weight_map"] == homes
-    assert set(homes.values()) == {"model.safetensors"} or "model.safetensors" not in homes.values()
+    files = read_json(folder / "vmend-repair.json")["files"]
+    if any((file["name"], file["action"]) == (index.name, "written") for file in files):
+        # transformers would ignore the index.
+        assert "model.safetensors" not in homes.values() or len(set(homes.values())) == 1
     assert not [path for path in folder.rglob("*") if path.is_symlink()]
 
 

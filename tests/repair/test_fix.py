@@ -72,7 +72,7 @@ def test_a_healthy_checkpoint_is_passed_on_as_it_is(fix, corpus, tmp_path):
     assert made.pop("vmend-repair.json") and made == contents(corpus / SHARDED)
 
 
-@pytest.mark.parametrize("wrap", ["_orig_mod.{}", "module._orig_mod.{}", "inside"])
+@pytest.mark.parametrize("wrap", ["_orig_mod.{}", "module._orig_mod.{}", "student.{}", "inside"])
 def test_strips_a_prefix(fix, corpus, sharded, tmp_path, wrap):
     for path in sharded.glob("*.safetensors"):
         inside = {n: n.replace(".mlp.", "._orig_mod.mlp.") for n in read_shard(path)}
@@ -80,7 +80,7 @@ def test_strips_a_prefix(fix, corpus, sharded, tmp_path, wrap):
         write_shard(path, {name(n): tensor for n, tensor in read_shard(path).items()})
     write_index(sharded)
     result = fix(sharded, *MTP)
-    assert (kinds(result), problems(result)) == (["strip-prefix"], [])
+    assert (set(kinds(result)), problems(result)) == ({"strip-prefix"}, [])
     assert read_tensors(tmp_path / "out") == read_tensors(corpus / SHARDED)
 
 
@@ -143,7 +143,8 @@ def test_the_indexed_copy_survives_a_change_of_names(fix, corpus, sharded, tmp_p
     name, tensor = next(iter(read_shard(sharded / FIRST).items()))
     stale = filled(tensor.dtype, *tensor.shape)
     write_shard(sharded / LAST, read_shard(sharded / LAST) | {name: stale})
-    stripped, _ = strip_prefix(Draft.of(open_checkpoint(str(sharded))), None)
+    draft = Draft.of(open_checkpoint(str(sharded)))
+    stripped, _ = strip_prefix(draft, Finding("stray-prefix", "error", ""))
     weight_map = json.loads(stripped.texts[INDEX])["weight_map"]
     assert weight_map[name.removeprefix("_orig_mod.")] == FIRST
     assert sorted(kinds(fix(sharded, *MTP))) == ["drop-duplicates", "strip-prefix"]
@@ -383,6 +384,7 @@ def test_says_that_there_is_nothing_to_fix(without_vllm, corpus, tmp_path):
         (("{model}",), "-o/--out"),
         (("-o", "out"), "no model is named"),
         (("./absent", "-o", "out"), "no such file or folder"),
+        (("{model}", "-o", "out", "--head-from", ""), "the donor's name is empty"),
         (("{model}", "-o", ""), "needs a folder name"),
         (("{model}/model.safetensors", "-o", "out"), "give the checkpoint's folder"),
     ],

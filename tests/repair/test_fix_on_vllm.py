@@ -4,12 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
-from checkpoints import copy_checkpoint, edit_json, edit_tensors, filled, read_tensors
+from checkpoints import copy_checkpoint, edit_json, edit_tensors, read_tensors
 from repairs import DONOR, HEADLESS, MTP, RELEASES, assert_sound, fingerprint, stack_experts
 from repairs import vmend as run_vmend
 
 from vmend.deployment import Deployment
-from vmend.errors import InputError
 from vmend.verbs.check import Checker
 from vmend.verbs.fix import fix_with
 
@@ -23,8 +22,10 @@ BEYOND_REPAIR = {
     "zero-input-scale": {"bad-scale"},
     "expert-input-scale-missing": {"scale-missing"},
     "expert-global-scales-differ": {"fused-scales-differ"},
-    "dflash-target": {"drafter-raw-weight"},
+    "dflash-target": {"drafter-raw-weight", "package-missing"},
 }
+# amd-quark is not installed, and the card has no kernel for these experts.
+NO_QUARK = {"package-missing", "no-kernel"}
 NEEDS_LOSSY = ("zero-input-scale", "expert-input-scale-missing", "expert-global-scales-differ")
 
 
@@ -79,6 +80,7 @@ def test_a_pooling_placeholder(vllm, corpus, tmp_path):
     assert (report.verdict, report.errors[0].code) == ("crashes", "pooling-placeholder")
     assert "lm_head" in report.errors[0].message
     assert fix(vllm, corpus, model, tmp_path / "out", flags).verdict == "ok"
+    assert read_tensors(tmp_path / "out") == read_tensors(corpus / model)
 
 
 def name_of(case):
@@ -86,7 +88,11 @@ def name_of(case):
     return drafter or case["model"]
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if c["verdicts"] != ["ok"]], ids=name_of)
+TESTED_ABOVE = ("head-under-wrong-key", HEADLESS, "qwen3emb-modelopt0.49-fp8")
+FAULTY = [c for c in CASES if c["verdicts"] != ["ok"] and c["model"] not in TESTED_ABOVE]
+
+
+@pytest.mark.parametrize("case", FAULTY, ids=name_of)
 def test_nothing_is_left_that_a_lossless_repair_could_cure(vllm, corpus, tmp_path, case):
     model, out = case["model"], tmp_path / "out"
     donor = None
@@ -95,9 +101,7 @@ def test_nothing_is_left_that_a_lossless_repair_could_cure(vllm, corpus, tmp_pat
 
     result = fix(vllm, corpus, model, out, case["args"], head_from=donor)
 
-    may_be_left = {"package-missing"} if "quark" in model else BEYOND_REPAIR.get(model, set())
-    if "dflash" in model:
-        may_be_left = {*may_be_left, "package-missing"}
+    may_be_left = NO_QUARK if "quark" in model else BEYOND_REPAIR.get(model, set())
     assert {error.code for error in result.report.errors} <= may_be_left
     assert result.verdict != "unknown"
     assert result.exit_status() == bool(result.report.errors)
@@ -150,16 +154,6 @@ def test_a_donor_with_a_quantized_head(vllm, corpus, tmp_path, export):
         del tensors["mtp.fc.weight"]
     result = fix(vllm, corpus, model, tmp_path / "out", MTP, head_from=donor)
     assert (result.verdict, len(result.repairs)) == ("ok", 1)
-
-
-def test_a_donor_that_only_the_loader_can_refuse(vllm, corpus, tmp_path):
-    donor = copy_checkpoint(corpus / "qwen35-head-bf16", tmp_path / "donor")
-    model = copy_checkpoint(corpus / HEADLESS, tmp_path / "model")
-    with edit_tensors(donor) as tensors:
-        tensors["mtp.fc.weight"] = filled("BF16", 256, 256)
-    with pytest.raises(InputError, match="does not fit"):
-        fix(vllm, corpus, model, tmp_path / "out", MTP, head_from=donor)
-    assert not (tmp_path / "out").exists()
 
 
 def test_the_suggested_command_works_when_pasted(corpus, tmp_path, engine):

@@ -1,12 +1,17 @@
 """Heads of each family and exclusions of each format, confirmed by the official releases."""
 
+import re
+
 import pytest
-from checkpoints import copy_checkpoint, edit_json, read_tensors
-from head_families import DEPTH, FORMATS, family, quantize, settings, write_model
+from checkpoints import copy_checkpoint, edit_json, filled, read_tensors
+from exports import export
+from head_families import DEPTH, family, write_model
+from planting import OUTPUT, delete, head_of
 from repairs import DONOR, MTP, RELEASES, assert_sound, read_json
 
 import vmend
 from vmend.deployment import Deployment
+from vmend.errors import InputError
 from vmend.verbs.fix import fix_with
 
 
@@ -23,45 +28,57 @@ def kinds(result):
     return sorted(repair.kind for repair in result.repairs)
 
 
-def quantized(folder, corpus, config, tensors, method, *, also_excluded=(), as_it_is=()):
-    stored, plain = quantize(tensors, method)
-    block = settings(method, [*plain, *also_excluded])
-    return write_model(
-        folder, corpus, config | {"quantization_config": block}, stored | dict(as_it_is)
-    )
+def assert_healthy(vllm, folder):
+    report = vllm.check(Deployment(str(folder), MTP))
+    assert (errors(report), report.verdict) == ([], "ok")
+    assert_sound(folder)
 
 
 @pytest.mark.parametrize(
-    ("name", "method", "donor_is"),
+    ("name", "scheme", "in_16_bits"),
     [
-        ("qwen3_5", "quark", "16-bit"),
-        ("qwen3_5_moe", "gptq", "16-bit"),
-        ("qwen3_5_moe", "auto-round", "16-bit"),
-        ("qwen3_5_moe", "fp8", "quantized"),
-        ("deepseek_v3", "modelopt", "16-bit"),
-        ("deepseek_v3", "fp8", "quantized"),
-        ("glm4_moe", "compressed-tensors", "16-bit"),
-        ("glm4_moe", "awq", "16-bit"),
-        ("step3p5", "fp8", "16-bit"),
-        ("mimo", "compressed-tensors", "16-bit"),
-        ("ernie4_5_moe", "modelopt", "16-bit"),
+        ("qwen3.5", "quark-fp8", "."),
+        ("qwen3.5-moe", "gptq", "."),
+        ("qwen3.5-moe", "auto-round", "."),
+        ("qwen3.5-moe", "fp8-blocks", "^$"),
+        ("deepseek", "modelopt-nvfp4", "."),
+        ("deepseek", "ct-int4", "^$"),
+        ("glm", "ct-fp8", "."),
+        ("glm", "awq", "."),
     ],
 )
-def test_a_graft_alone_is_enough(vllm, corpus, tmp_path, name, method, donor_is):
-    config, trunk, head = family(name, corpus)
-    if donor_is == "quantized":
-        donor = quantized(tmp_path / "donor", corpus, config, trunk | head, method)
-        head, _ = quantize(head, method)
-    else:
-        donor = write_model(tmp_path / "donor", corpus, config, trunk | head)
-    model = quantized(tmp_path / "model", corpus, as_exported(config), trunk, method)
+def test_a_graft_alone_is_enough(vllm, corpus, tmp_path, name, scheme, in_16_bits):
+    """Both are sharded. The donor's head is in 16 bits, or quantized as the model is."""
+    donor = export(corpus, tmp_path / "donor", name, scheme, plain=in_16_bits)
+    model = export(corpus, tmp_path / "model", name, scheme)
+    delete(model, head_of(name))
+    for path in model.glob("*config.json"):  # no exclusion speaks of the head
+        path.write_text(re.sub(r"mtp(?=\W)|layers\.2(?=\.[esh])", "gone", path.read_text()))
 
     vmend.graft(model, donor, tmp_path / "out")
 
-    report = vllm.check(Deployment(str(tmp_path / "out"), MTP))
-    assert (errors(report), report.verdict) == ([], "ok")
+    assert_healthy(vllm, tmp_path / "out")
+    head = {n: t for n, t in read_tensors(donor).items() if re.match(head_of(name), n)}
     assert read_tensors(tmp_path / "out") == read_tensors(model) | head
-    assert_sound(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("name", "scheme"),
+    [("step3p5", "fp8-blocks"), ("mimo", "ct-fp8"), ("ernie4_5_moe", "modelopt-nvfp4")],
+)
+def test_a_graft_knows_the_drafters_own_names(vllm, corpus, tmp_path, name, scheme):
+    config, trunk, head = family(name)
+    donor = write_model(tmp_path / "donor", corpus, config, trunk | head)
+    model = write_model(tmp_path / "model", corpus, as_exported(config), trunk, scheme)
+    vmend.graft(model, donor, tmp_path / "out")
+    with edit_json(tmp_path / "out/config.json") as grafted:
+        grafted.update(without_remote_code(grafted))
+    assert_healthy(vllm, tmp_path / "out")
+
+
+def without_remote_code(config):
+    """MiMo's config class is Qwen2's in all but name. To vmend, that is an unknown family."""
+    return config | {"model_type": "qwen2"} if config["model_type"] == "mimo" else config
 
 
 def as_exported(config):
@@ -69,45 +86,50 @@ def as_exported(config):
     return {key: each[:DEPTH] if isinstance(each, list) else each for key, each in config.items()}
 
 
-@pytest.mark.parametrize("method", FORMATS)
-def test_exclusions_are_added_and_removed(vllm, corpus, tmp_path, method):
-    """The head is stored in 16 bits and not excluded; one quantized layer is excluded."""
-    config, trunk, head = family("mimo", corpus)
-    wrong = ["model.layers.1.mlp.down_proj"]
-    model = quantized(
-        tmp_path / "model", corpus, config, trunk, method, also_excluded=wrong, as_it_is=head
-    )
-    if method == "gptq":
-        with edit_json(model / "config.json") as edited:
-            allowed = {"modules_in_block_to_quantize": [["self_attn", "mlp"]]}
-            edited["quantization_config"] |= {"dynamic": {f"-:{wrong[0]}": {}}, **allowed}
+@pytest.mark.parametrize(
+    "scheme",
+    [
+        *("modelopt-nvfp4", "modelopt-side-file", "modelopt-mixed", "ct-int4", "fp8-static"),
+        *("quark-fp8", "awq", "gptq", "auto-round"),
+    ],
+)
+def test_exclusions_are_added_and_removed(vllm, corpus, tmp_path, scheme):
+    """The config leaves out one quantized layer, and quantizes a fused one that is in 16 bits."""
+    fused = r"layers\.0\.mlp\.(gate|up)_proj"
+    model = export(corpus, tmp_path / "model", "llama", scheme, plain=fused, listed=OUTPUT)
 
-    result = fix_with(vllm, Deployment(str(model), MTP), tmp_path / "out")
+    result = fix_with(vllm, Deployment(str(model)), tmp_path / "out")
 
     assert (errors(result.report), result.verdict) == ([], "ok")
     assert "include" in kinds(result)
-    assert [file.name for file in result.files if file.action == "written"] == ["config.json"]
+    assert all(f.name.endswith("config.json") for f in result.files if f.action == "written")
 
 
-@pytest.mark.parametrize("place", ["side file", "mixed precision"])
-def test_modelopt_settings_in_the_side_file(vllm, corpus, tmp_path, place):
-    model = copy_checkpoint(corpus / "bf16-head-on-fp8", tmp_path / "model")
-    scales = (name for name in read_tensors(model) if name.endswith(".weight_scale"))
-    layers = {name.rpartition(".")[0]: {"quant_algo": "FP8"} for name in scales}
-    with edit_json(model / "config.json") as config:
-        block = config.pop("quantization_config")
-        if place == "mixed precision":
-            mixed = {"quant_algo": "MIXED_PRECISION"}
-            config["quantization_config"] = block | mixed
-            with edit_json(model / "hf_quant_config.json") as side:
-                layers["mtp.layers.0.mlp.down_proj"] = {"quant_algo": "FP8"}
-                side["quantization"] |= {**mixed, "quantized_layers": layers}
-
+def test_fix_learns_the_names_of_an_unknown_drafter(vllm, corpus, tmp_path):
+    config, trunk, head = family("mimo")
+    config = without_remote_code(config)
+    model = write_model(tmp_path / "model", corpus, config, trunk, "modelopt-fp8", unlisted=head)
     result = fix_with(vllm, Deployment(str(model), MTP), tmp_path / "out")
+    assert (kinds(result), errors(result.report)) == (["exclude"], [])
 
-    assert (kinds(result), errors(result.report), result.verdict) == (["exclude"], [], "ok")
-    after = read_json(tmp_path / "out/config.json")
-    assert ("quantization_config" in after) == (place == "mixed precision")
+
+def test_a_drafter_that_knows_only_fused_names(checker, corpus, tmp_path):
+    config, trunk, head = family("step3p5")
+    shards = (f"model.layers.2.self_attn.{x}_proj.weight" for x in "qkv")
+    plain = {name: head.pop(name) for name in shards}
+    model = write_model(tmp_path / "model", corpus, config, trunk | head, "fp8-blocks", plain)
+    result = fix_with(checker("0.24.0"), Deployment(str(model), MTP), tmp_path / "out")
+    assert (kinds(result), errors(result.report)) == (["exclude"], [])
+
+
+def test_a_donor_that_only_the_loader_can_refuse(vllm, corpus, tmp_path):
+    config, trunk, head = family("ernie4_5_moe")
+    wrong = {"model.mtp_block.0.mlp.down_proj.weight": filled("BF16", 256, 128)}
+    donor = write_model(tmp_path / "donor", corpus, config, head | wrong)
+    model = write_model(tmp_path / "model", corpus, config, trunk)
+    with pytest.raises(InputError, match=r"does not fit: .*shape.*mlp\.down_proj"):
+        fix_with(vllm, Deployment(str(model), MTP), tmp_path / "out", head_from=donor)
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_stored_head_is_declared_again(vllm, corpus, tmp_path):
@@ -118,8 +140,10 @@ def test_a_stored_head_is_declared_again(vllm, corpus, tmp_path):
     assert (kinds(result), result.verdict) == (["declare-head"], "ok")
 
 
-def test_a_donor_lends_the_per_layer_values_of_a_stored_head(vllm, corpus, tmp_path):
-    config, trunk, head = family("step3p5", corpus)
+def test_a_donor_lends_the_per_layer_values_of_a_stored_head(checker, corpus, tmp_path):
+    """Later releases read Step's config through transformers, which does not need them."""
+    vllm = checker("0.24.0")
+    config, trunk, head = family("step3p5")
     donor = write_model(tmp_path / "donor", corpus, config, trunk | head)
     model = write_model(tmp_path / "model", corpus, as_exported(config), trunk | head)
     result = fix_with(vllm, Deployment(str(model), MTP), tmp_path / "out", head_from=donor)

@@ -39,10 +39,12 @@ def clean_exclusions(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
     settings = draft.quantization
     assert settings is not None
     place, key = settings.place, settings.exclusion_key
-    documents = {place.file: copy.deepcopy(draft.documents[place.file])}
-    place.block(documents)[key] = usable_exclusions(settings)
+    while (usable := usable_exclusions(draft.quantization)) is not None:  # slow regexes show singly
+        documents = {place.file: copy.deepcopy(draft.documents[place.file])}
+        place.block(documents)[key] = usable
+        draft = draft.with_documents(documents)
     description = f"keep only what vLLM can read under `{key}` in {place.file}"
-    return draft.with_documents(documents), Repair("clean-exclusions", description)
+    return draft, Repair("clean-exclusions", description)
 
 
 def declare_head(draft: Draft, donor: Checkpoint | None) -> tuple[Draft, Repair]:

@@ -17,7 +17,6 @@ _BLOCK = r"(?=self_attn\.|mlp\.)"
 # By a layout's first family: how a name starts in the checkpoint, and in the drafter.
 # `i` is the layer's number as stored, and `after` counts on from the model's own layers.
 _RENAMED = {
-    "deepseek_v3": (r"model\.layers\.([0-9]+)\.shared_head\.(?=head$)", "model.layers.{i}."),
     "step3p": (r"model\.layers\.([0-9]+)\." + _BLOCK, "model.layers.{i}.mtp_block."),
     "mimo": (r"model\.mtp_layers\.([0-9]+)\." + _BLOCK, "model.layers.{after}."),
     "ernie4_5": (r"model\.mtp_block\.([0-9]+)\.", "model.layers.{after}."),

@@ -8,29 +8,21 @@ from vmend.checkpoint import Quantization
 from vmend.errors import RefusedError
 from vmend.findings import Finding
 from vmend.repair.draft import Draft
-from vmend.repair.drafter_names import drafter_names
 from vmend.repair.result import Repair
 
 
 def exclude(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
     modules, settings = finding._facts["exclude"], _settings(draft)
-    changes = settings.exclude(modules, _asked(draft, finding, modules))
+    changes = settings.exclude(modules, finding._facts.get("prefixes"))
     description = f"exclude {_some(modules)} {_where(settings, changes)}"
     return draft.with_documents(changes), Repair("exclude", description, finding.tensors)
 
 
 def include(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
     modules, settings = finding._facts["include"], _settings(draft)
-    changes = settings.include(modules, _asked(draft, finding, modules))
+    changes = settings.include(modules, finding._facts.get("prefixes"))
     description = f"stop excluding {_some(modules)} {_where(settings, changes)}"
     return draft.with_documents(changes), Repair("include", description, finding.tensors)
-
-
-def _asked(draft: Draft, finding: Finding, modules: Sequence[str]) -> dict[str, str]:
-    """vLLM's names for the modules: as the rehearsal saw them, or else as we know them."""
-    head = draft.head
-    in_head = (module for module in modules if head and head.owns(module + "."))
-    return {**drafter_names(draft.config, in_head), **finding._facts.get("prefixes", {})}
 
 
 def _settings(draft: Draft) -> Quantization:

@@ -84,6 +84,9 @@ def _with_exclusions(draft: Draft, notes: list[str]) -> Draft:
         settings = settings.edited(changes)
     if plain := [module for module in matrices if not draft.stored[module]]:
         changes |= (excluded := settings.exclude(plain, asked))
+        if renamed := [module for module in plain if module in asked]:
+            # Some of these drafters know no shards. Asked again, a format adds the fused names.
+            changes |= settings.edited(changes).exclude(renamed, asked)
         if excluded:
             notes.append(f"its unquantized modules are now listed under `{settings.exclusion_key}`")
     return draft.with_documents(changes)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from vmend.checkpoint import Checkpoint
+from vmend.checkpoint import Checkpoint, open_checkpoint
 from vmend.checkpoint.documents import Json
 from vmend.errors import InputError
 
@@ -21,6 +21,12 @@ class Listing(NamedTuple):
 
     files: list[str]
     folders: list[str]  # sentence-transformers has empty ones
+
+
+def open_donor(name: str | os.PathLike[str], base: Path | None = None) -> Checkpoint:
+    if not os.fspath(name):
+        raise InputError("the donor's name is empty")
+    return open_checkpoint(os.fspath(name), base=base)
 
 
 def require_folder(model: Checkpoint) -> Checkpoint:

@@ -60,6 +60,7 @@ _BY_CODE: dict[str, Kind] = {
     "head-missing": "graft-head",
     "head-incomplete": "graft-head",
 }
+_UNEXPLAINED = ("engine-error", "config-rejected", "flags-rejected")
 # What another head would cure, when it is found in the head alone.
 _BROKEN_TENSORS = (
     *("weights-missing", "shape-mismatch", "unexpected-tensor", "scale-missing", "bad-scale"),
@@ -67,7 +68,9 @@ _BROKEN_TENSORS = (
 )
 
 
-def kinds_of_repair(finding: Finding, files: Checkpoint | Draft, unread_files: bool) -> list[Kind]:
+def kinds_of_repair(
+    finding: Finding, files: Checkpoint | Draft, deployment: Deployment, unread_files: bool
+) -> list[Kind]:
     """The repairs that may cure a finding. `unread_files`: does the index leave any file out?"""
     head = files.head
     if finding.code == "precision-mismatch" and hidden_settings(files.quantization):
@@ -75,7 +78,7 @@ def kinds_of_repair(finding: Finding, files: Checkpoint | Draft, unread_files: b
     kinds = [kind for fact, kind in _BY_FACT.items() if finding._facts.get(fact)]
     if finding.code == "config-rejected" and usable_exclusions(files.quantization) is not None:
         kinds.append("clean-exclusions")
-    if is_drafter_crash(finding) and head and head.tensors and not head.layers:
+    if head and not head.layers and may_be_undeclared(finding, head, deployment):
         kinds.append("declare-head")
     if finding.code in _BY_CODE and finding.fault != "flag":
         kinds.append(_BY_CODE[finding.code])
@@ -92,9 +95,10 @@ def kinds_of_repair(finding: Finding, files: Checkpoint | Draft, unread_files: b
     return kinds
 
 
-def is_drafter_crash(finding: Finding) -> bool:
-    """An error of vLLM's own, as it builds or first runs the drafter."""
-    return finding.code == "engine-error" and finding.role == "drafter"
+def may_be_undeclared(finding: Finding, head: Head | None, deployment: Deployment) -> bool:
+    """Whether vLLM raised, for no reason that we know, with a stored head switched on."""
+    unexplained = finding.code in _UNEXPLAINED and "stage" in finding._facts
+    return bool(unexplained and head and head.tensors and deployment.flags.uses_head)
 
 
 def is_broken_head(finding: Finding, head: Head | None) -> bool:
@@ -116,7 +120,7 @@ def offer(
     `options` are our own, such as `--vllm X`.
     """
     unread = len(checkpoint.candidates) > len(checkpoint.loaded_shards)
-    kinds = kinds_of_repair(finding, checkpoint, unread)
+    kinds = kinds_of_repair(finding, checkpoint, deployment, unread)
     if not kinds:
         return None
     description = DESCRIPTIONS[kinds[0]]

@@ -67,10 +67,10 @@ class Output:
     def prepare(self, *, dry_run: bool) -> Result | None:
         """Make every refusal that needs no work. A result means that there is nothing to write."""
         made = self.already_made()
-        if made and not dry_run:
-            self._destination.tidy()
-        elif not dry_run:
+        if made is None:
             self._destination.refuse_unwritable()
+        elif not dry_run:
+            self._destination.tidy()
         return made
 
     def plan(self, draft: Draft, repairs: Sequence[Repair]) -> Result:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,8 +19,8 @@ from vmend.repair.offers import (
     Kind,
     is_about_drafter,
     is_broken_head,
-    is_drafter_crash,
     kinds_of_repair,
+    may_be_undeclared,
 )
 from vmend.repair.result import Repair
 from vmend.repair.stand_in import DraftChecker
@@ -79,7 +80,8 @@ class Rounds:
         if self.donor and state.grafted:
             # The loader sees what the headers cannot.
             broken = (f for f in self._own(state.report) if is_broken_head(f, state.draft.head))
-            refuse_donor(self.donor, (f.message for f in broken if f.code != "bad-scale"))
+            misfits = (f for f in broken if f.code != "bad-scale")
+            refuse_donor(self.donor, (f"{f.message} ({f.tensors[0]})" for f in misfits))
         return state
 
     def _has_bad_block_scales(self, draft: Draft) -> bool:
@@ -102,16 +104,16 @@ class Rounds:
         return next((step for step in steps if step.key not in self._tried), None)
 
     def _steps(self, state: State, known: frozenset[Symptom], depth: int) -> Iterator[Step]:
-        draft = state.draft
+        draft, deployment = state.draft, self.drafts.deployment
         may_graft = self.donor is not None and depth == 0 and "graft-head" not in self._tried
         if may_graft and needs_head(draft):
             yield Step("graft-head", None)
         for finding in self._own(state.report):
             if finding.severity == "note" or symptoms(finding) <= known:
                 continue
-            if self.donor and is_drafter_crash(finding) and draft.head and draft.head.tensors:
+            if self.donor and may_be_undeclared(finding, draft.head, deployment):
                 yield Step("declare-head", finding)  # the donor has the per-layer values
-            for kind in kinds_of_repair(finding, draft, bool(draft.unread)):
+            for kind in kinds_of_repair(finding, draft, deployment, bool(draft.unread)):
                 if (self.lossy or kind not in LOSSY) and (may_graft or kind != "graft-head"):
                     yield Step(kind, finding)
 
@@ -121,9 +123,15 @@ class Rounds:
             self._tried.add(step.key)
             return self._after(state, *graft_head(state.draft, self.donor))
         try:
-            trial = self._after(state, *self._repair(state.draft, step.kind, step.finding))
+            draft, repair = self._repair(state.draft, step.kind, step.finding)
+            trial = self._after(state, draft, repair)
+            if step.kind == "exclude" and symptoms(step.finding) <= _all_symptoms(trial.report):
+                # Some models know no shards. Asked again, a format adds the fused names.
+                with suppress(RefusedError):
+                    trial = self._after(state, exclusions.exclude(draft, step.finding)[0], repair)
         except RefusedError as error:
-            self.declined[symptoms(step.finding)] = str(error)
+            if step.kind != "declare-head":  # that was only a guess at the cause
+                self.declined[symptoms(step.finding)] = str(error)
             return state
         if _harm(state.report, trial.report) and depth < _MAX_FOLLOW_UPS:
             # A repair may uncover a fault that the next one cures, so the two are judged together.

@@ -18,8 +18,12 @@ def without_wrappers(name: str) -> str:
 
 def strip_prefix(draft: Draft, finding: Finding) -> tuple[Draft, Repair]:
     """Remove what wrappers such as torch.compile left in front of the names, or inside them."""
-    new = {name: without_wrappers(name) for name in draft.tensors if stray_part(name)}
-    strays = {f"`{stray_part(name)}`" for name in new}
+    # The check knows some stray roots only by the model's family.
+    root = finding._facts.get("prefix", "")
+    rooted = {name: name.removeprefix(root) for name in finding.tensors}
+    plain = {name: without_wrappers(rooted.get(name, name)) for name in draft.tensors}
+    new = {old: name for old, name in plain.items() if name != old}
+    strays = {f"`{stray_part(name) or root}`" for name in new}
     taken = draft.tensors.keys() - new.keys()
     for old, name in new.items():
         if name in taken:

@@ -15,7 +15,7 @@ from vmend.deployment import Deployment
 from vmend.errors import UsageError
 from vmend.findings import Finding, Report
 from vmend.repair.draft import Draft
-from vmend.repair.inputs import require_folder
+from vmend.repair.inputs import open_donor, require_folder
 from vmend.repair.offers import as_operand
 from vmend.repair.output import Output
 from vmend.repair.result import Result
@@ -77,9 +77,8 @@ def fix_with(
 ) -> Result:
     """`fix`, with a checker that the caller keeps. `checked_with` names it in the record."""
     source = _open_model(deployment)
-    drafter, donor = deployment.flags.drafter, None
-    if head_from is not None:
-        donor = open_checkpoint(os.fspath(head_from), base=deployment.base)
+    drafter = deployment.flags.drafter
+    donor = None if head_from is None else open_donor(head_from, deployment.base)
     # The record travels with the output, so it must hold no key or token.
     args = [*without_flags(deployment.args, _SECRET.search)]
     output = Output(

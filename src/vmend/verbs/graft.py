@@ -9,7 +9,7 @@ from vmend.checkpoint.checkpoint import paused_gc
 from vmend.errors import InputError
 from vmend.repair.draft import Draft
 from vmend.repair.head import graft_head
-from vmend.repair.inputs import require_folder
+from vmend.repair.inputs import open_donor, require_folder
 from vmend.repair.output import Output
 from vmend.repair.result import Result
 
@@ -28,7 +28,7 @@ def graft(
     are linked unless `copy` is set. With `dry_run`, the plan is returned and nothing is written.
     """
     source = require_folder(open_checkpoint(os.fspath(model)))
-    donor = open_checkpoint(os.fspath(head_from))
+    donor = open_donor(head_from)
     output = Output("graft", out, source, donor, copy=copy)
     if made := output.prepare(dry_run=dry_run):
         return made
