@@ -165,3 +165,29 @@ def test_a_signal_leaves_no_child_behind(engine, corpus, number):
     assert (process.communicate()[1], process.returncode) == ("", 128 + number)
     assert children
     assert not [child for child in children if os.path.exists(f"/proc/{child}")]
+
+
+def test_a_miswritten_compose_command_fails_the_check(check, corpus, tmp_path):
+    service = {
+        "image": "vllm/vllm-openai:latest",
+        "volumes": [f"{corpus / HEALTHY}:/model"],
+        "command": "vllm serve /model",
+    }
+    path = write(tmp_path / "compose.yaml", {"services": {"llm": service}})
+    status, (report,) = check("--static", "--compose", path)
+    assert (status, report["verdict"], codes(report)) == (1, "crashes", ["flags-rejected"])
+
+
+def test_a_compose_file_in_the_place_of_the_model(tmp_path, capsys):
+    assert main(["check", str(write(tmp_path / "compose.yaml", {}))]) == 2
+    assert "with --compose" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flag", "meant"),
+    [("--gpus", "--gpu"), ("--strct", "--strict"), ("--gpu-memory-utilization", None)],
+)
+def test_a_misspelled_flag_of_ours_is_pointed_out(corpus, capsys, flag, meant):
+    main(["check", "--static", str(corpus / HEALTHY), flag, "1"])
+    said = capsys.readouterr().err
+    assert f"did you mean vmend's {meant}?" in said if meant else not said

@@ -35,7 +35,9 @@ def service(compose):
         {"command": "/models/m -tp 2"},
         {"command": ["--model", "/models/m", "-tp", 2]},
         {"command": "--model=/models/m\n-tp 2\n"},
-        {"command": "vllm serve /models/m -tp 2"},
+        {"entrypoint": "", "command": "vllm serve /models/m -tp 2"},
+        {"image": "my/vllm", "command": "vllm serve /models/m -tp 2"},
+        {"build": ".", "command": "vllm serve /models/m -tp 2"},
         {"entrypoint": ["vllm", "serve"], "command": "/models/m -tp 2"},
         {"entrypoint": "/opt/venv/bin/vllm serve /models/m", "command": ["-tp", "2"]},
         {"entrypoint": "python3 -m vllm.entrypoints.openai.api_server --model /models/m -tp 2"},
@@ -55,9 +57,41 @@ def service(compose):
 )
 def test_every_way_to_write_the_command(service, tmp_path, fields):
     entry = service(**fields)
-    assert (entry.problem, entry.unresolved) == (None, ())
+    assert (entry.problem, entry.unresolved, entry.mistakes) == (None, (), ())
     assert entry.deployment.model == str(tmp_path / "models/m")
     assert entry.deployment.args == ("-tp", "2")
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("vllm serve /models/m", "entrypoint already starts vLLM"),
+        ("serve /models/m", "entrypoint already starts vLLM"),
+        ("python3 -m vllm.entrypoints.openai.api_server --model /models/m", "`python3`"),
+        ("sh -c 'vllm serve /models/m'", "`sh`"),
+        (["--model /models/m", "--max-model-len 8"], "--model, --max-model-len"),
+        ('/models/m --speculative-config {"method":"mtp"}', "'{method:mtp}'"),
+        ('/models/m --speculative-config {"method": "mtp"}', "'{method: mtp}'"),
+        ("--served-model-name chat --port 1 /models/m", "first argument"),
+    ],
+)
+def test_a_command_that_vllm_rejects_is_an_error(service, tmp_path, command, cause):
+    entry = service(command=command)
+    (mistake,) = entry.mistakes
+    assert cause in mistake.message
+    assert entry.deployment.model == str(tmp_path / "models/m")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "--served-model-name chat --model /models/m",
+        "/models/m --served-model-name chat",
+        ["/models/m", '--speculative-config={"method": "mtp"}', "--served-model-name", "my chat"],
+    ],
+)
+def test_a_command_that_only_looks_wrong_is_none(service, command):
+    assert service(command=command).mistakes == ()
 
 
 def test_a_mounted_start_script_is_read(service, tmp_path):

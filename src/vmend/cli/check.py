@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -66,7 +67,13 @@ def _parser() -> argparse.ArgumentParser:
 
 def _entries(chosen: argparse.Namespace, words: list[str]) -> list[Entry]:
     if chosen.batch is None and chosen.compose is None:
-        return [Entry(Deployment.from_command(words))]
+        deployment = Deployment.from_command(words)
+        if deployment.model.endswith((".yaml", ".yml")) and os.path.isfile(deployment.model):
+            raise UsageError(
+                f"{deployment.model} is no checkpoint; name a compose file with --compose, "
+                "and a file of vLLM's flags with --config"
+            )
+        return [Entry(deployment)]
     if words and not is_flag(words[0]):
         raise UsageError(f"--batch and --compose name their own models, so not {words[0]!r} too")
     if chosen.batch is not None:

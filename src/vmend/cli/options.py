@@ -6,6 +6,7 @@ import argparse
 from collections.abc import Sequence
 from typing import NoReturn
 
+from vmend import progress
 from vmend.deployment import Deployment
 from vmend.errors import UsageError
 
@@ -73,11 +74,24 @@ def split_vllm_flags(
             theirs += words
         elif action is None:
             theirs.append(word)
+            _point_out_typo(parser, word)
         else:
             ours.append(word)
             if action.nargs != 0 and "=" not in word and (value := next(words, None)) is not None:
                 ours.append(value)
     return parser.parse_args(ours), theirs
+
+
+def _point_out_typo(parser: argparse.ArgumentParser, word: str) -> None:
+    """A misspelled flag of ours goes to vLLM, whose refusal comes late and names the wrong tool."""
+    if not word.startswith("--"):
+        return
+    from difflib import get_close_matches
+
+    flag = word.partition("=")[0]
+    ours = [name.lstrip("-") for name in parser._option_string_actions]
+    for meant in get_close_matches(flag.lstrip("-"), ours, n=1, cutoff=0.8):
+        progress.notice(f"{flag} is passed to vLLM; did you mean vmend's --{meant}?")
 
 
 def parse_with_vllm_flags(

@@ -12,15 +12,17 @@ from typing import Any
 
 import yaml
 
-from vmend.deployment import Deployment
+from vmend.deployment import Deployment, mistakes
 from vmend.deployment.container import Container
 from vmend.deployment.entries import Entry
 from vmend.deployment.files import read_yaml
 from vmend.deployment.launch import serve_arguments
 from vmend.deployment.variables import Variables, read_env_file
 from vmend.errors import InputError, VmendError
+from vmend.findings import Finding
 
 _OFFICIAL_IMAGE = re.compile(r"(?:.*/)?vllm/vllm-openai:v(\d+\.\d+\.\d+)(?:-[\w.-]+)?(?:@.*)?")
+_ANY_OFFICIAL_IMAGE = re.compile(r"(?:.*/)?vllm/vllm-openai(?:[:@].*)?")
 _ONLY_VLLM_HAS = re.compile(r"--(gpu.memory.utilization|max.model.len|speculative.config)\b")
 _WORKING_DIR = "/vllm-workspace"  # of the official images
 
@@ -97,6 +99,7 @@ def _entry(
         image=service.image or None,
         release=official[1] if official else None,
         unresolved=tuple(dict.fromkeys(service.outer.unresolved)),
+        mistakes=tuple(service.mistakes),
     )
 
 
@@ -107,6 +110,8 @@ class _Service:
         self.outer = outer
         self.image = ""
         self.may_be_vllm = True  # until it has been read
+        self.mistakes: list[Finding] = []
+        self._built = False
         self._entrypoint: list[str] | None = None
         self._command: list[str] = []
         self._container = Container({}, Variables({}, outer.unresolved), _WORKING_DIR)
@@ -121,6 +126,7 @@ class _Service:
             home = document if file == path else _document(file)
             self.read(self._text(parent.get("service")), file, home, depth + 1)
         self.image = self._text(fields.get("image")) or self.image
+        self._built |= "build" in fields
         if fields.get("entrypoint") is not None:
             self._entrypoint = self._words(fields["entrypoint"])
         if fields.get("command") is not None:
@@ -151,7 +157,15 @@ class _Service:
             arguments = words[1:] if words[0] == "serve" else words  # the image's entrypoint
         self.may_be_vllm = True
         self._note_changes_to_vllm()
-        return self._container.deployment(arguments)
+        # The entrypoint of any other image is unknown to us.
+        official = _ANY_OFFICIAL_IMAGE.fullmatch(self.image) and not self._built
+        if official and self._entrypoint is None and arguments != words:
+            self.mistakes.append(mistakes.entrypoint_repeated(words[0]))
+        arguments, found = mistakes.read_past(arguments)
+        self.mistakes += found
+        deployment = self._container.deployment(arguments)
+        self.mistakes += mistakes.quotes_lost(deployment.flags)
+        return deployment
 
     def _note_changes_to_vllm(self) -> None:
         for target in self._container.mounts:

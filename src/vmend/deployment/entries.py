@@ -9,6 +9,7 @@ from pathlib import Path
 from vmend.deployment import Deployment
 from vmend.deployment.files import read_text
 from vmend.errors import InputError, VmendError
+from vmend.findings import Finding
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Entry:
     image: str | None = None
     release: str | None = None  # the one that the image's tag names
     unresolved: tuple[str, ...] = ()
+    mistakes: tuple[Finding, ...] = ()  # in how the command is written
 
 
 def read_batch(path: Path) -> list[Entry]:

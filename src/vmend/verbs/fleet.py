@@ -52,6 +52,7 @@ def check_entries(
                     report = _check_or_explain(checkers[spec], entry)
                 else:
                     report = checkers[spec].check(entry.deployment)
+            report = _with_mistakes(report, entry)
             yield Outcome(
                 entry, _with_unresolved(report, entry, may_stand_in=vllm is None and not static)
             )
@@ -92,6 +93,13 @@ def _check_or_explain(checker: Checker, entry: Entry) -> Report:
         gpu_name=card.name,
         gpu_source=card.source,
     )
+
+
+def _with_mistakes(report: Report, entry: Entry) -> Report:
+    if not entry.mistakes:
+        return report
+    stages: dict[str, StageState] = {**report.stages, "config": "failed"}
+    return replace(report, findings=(*entry.mistakes, *report.findings), stages=stages)
 
 
 def _with_unresolved(report: Report, entry: Entry, *, may_stand_in: bool) -> Report:

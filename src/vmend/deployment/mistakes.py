@@ -1,0 +1,70 @@
+"""Ways to write a container's command that `vllm serve` rejects, though the meaning is plain.
+
+We read past them where we can, so that the model is checked all the same. A rehearsal then never
+meets them, and they must be reported from here.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from vmend.deployment import Flags
+from vmend.deployment.words import flag_name, is_flag
+from vmend.findings import Finding, Remedy
+
+
+def _rejected(message: str, cure: str) -> Finding:
+    remedies = (Remedy("flag", cure),)
+    return Finding("flags-rejected", "error", message, (), remedies, "flag", "crashes")
+
+
+def entrypoint_repeated(first_word: str) -> Finding:
+    return _rejected(
+        f"the image's entrypoint already starts vLLM, which would take `{first_word}` "
+        "and the words after it for its own arguments",
+        "start `command` with the model, or add `entrypoint: []` to the service",
+    )
+
+
+def read_past(words: Sequence[str]) -> tuple[list[str], list[Finding]]:
+    """The words as they were meant, and what vLLM would reject in them as they stand."""
+    meant: list[str] = []
+    joined = []
+    for word in words:
+        if pair := re.fullmatch(r"(--[\w-]+)\s+(\S.*)", word, re.DOTALL):
+            joined.append(pair[1])
+        meant += pair.groups() if pair else [word]
+    found = []
+    if joined:
+        found.append(
+            _rejected(
+                f"a flag and its value are one word, which vLLM rejects: {', '.join(joined)}",
+                "make the value an item of its own in `command`, or join the two with `=`",
+            )
+        )
+    names = {flag_name(word) for word in meant if is_flag(word)}
+    named = "served-model-name" in names and not names & {"model", "config"}
+    if named and is_flag(meant[0]):
+        found.append(
+            _rejected(
+                "with --served-model-name, `vllm serve` takes the model only as its first argument",
+                "move the model to the front",
+            )
+        )
+    return meant, found
+
+
+def quotes_lost(flags: Flags) -> list[Finding]:
+    """Compose splits a `command` as a shell does, which strips bare JSON of its quotes."""
+    value = flags.get("speculative-config")
+    text = " ".join(value) if isinstance(value, list) else value
+    if not isinstance(text, str) or not text.startswith("{") or '"' in text:
+        return []
+    return [
+        _rejected(
+            f"--speculative-config reaches vLLM as {shlex.quote(text)}, which is not JSON",
+            "put single quotes around the JSON, and double quotes around its keys and strings",
+        )
+    ]
