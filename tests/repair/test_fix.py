@@ -385,6 +385,7 @@ def test_says_that_there_is_nothing_to_fix(without_vllm, corpus, tmp_path):
         (("-o", "out"), "no model is named"),
         (("./absent", "-o", "out"), "no such file or folder"),
         (("{model}", "-o", "out", "--head-from", ""), "the donor's name is empty"),
+        (("{model}", "-o", "out", "--head-from", "BASE_MODEL"), "put the folder or Hub id"),
         (("{model}", "-o", ""), "needs a folder name"),
         (("{model}/model.safetensors", "-o", "out"), "give the checkpoint's folder"),
     ],

@@ -290,7 +290,8 @@ def test_killed_at_each_step(inputs, out):
 
 
 def test_an_interrupt_leaves_nothing(inputs, out, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGINT))
+    # Not a real signal: a test run in the background ignores SIGINT.
+    monkeypatch.setattr(os, "fsync", lambda _: signal.default_int_handler(signal.SIGINT, None))
     with pytest.raises(KeyboardInterrupt):
         vmend.graft(*inputs, out)
     assert not [*out.parent.iterdir()]

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from vmend.checkpoint import Checkpoint, open_checkpoint
 from vmend.checkpoint.documents import Json
-from vmend.errors import InputError
+from vmend.errors import InputError, UsageError
+from vmend.repair.offers import SOME_DONOR
 
 _PRIVATE_FOLDERS = (".git", ".cache")  # of the tools that fetched it
 
@@ -26,6 +27,10 @@ class Listing(NamedTuple):
 def open_donor(name: str | os.PathLike[str], base: Path | None = None) -> Checkpoint:
     if not os.fspath(name):
         raise InputError("the donor's name is empty")
+    if name == SOME_DONOR and not os.path.lexists(Path(base or "", name)):
+        raise UsageError(
+            f"for {SOME_DONOR}, put the folder or Hub id of the model that this one was made from"
+        )
     return open_checkpoint(os.fspath(name), base=base)
 
 

@@ -29,6 +29,8 @@ Kind = Literal[
     "unify-scales",
 ]
 
+SOME_DONOR = "BASE_MODEL"  # what a suggested command leaves to be filled in
+
 # In the order in which they are tried: files and names first, since the others rely on them.
 DESCRIPTIONS: dict[Kind, str] = {
     "reencode": "save it as plain UTF-8",
@@ -37,7 +39,7 @@ DESCRIPTIONS: dict[Kind, str] = {
     "rebuild-index": "rebuild the index",
     "drop-duplicates": "drop the stale copies",
     "strip-prefix": "strip the prefix from the tensor names",
-    "graft-head": "graft the head of the model that this one was made from",
+    "graft-head": f"graft the base model's head; put its folder or Hub id for {SOME_DONOR}",
     "declare-head": "declare the stored head in the config",
     "exclude": "exclude these modules where vLLM reads exclusions",
     "include": "stop excluding these modules",
@@ -137,7 +139,7 @@ def offer(
         out = _free_name(model.rstrip("/") if named else os.path.abspath(model))
     command = ["vmend", "fix", model, "-o", out]
     if kinds[0] == "graft-head":
-        command += ["--head-from", "BASE_MODEL"]
+        command += ["--head-from", SOME_DONOR]
     if kinds[0] in LOSSY:
         command.append("--lossy")
     return Remedy("repair", description, (*command, *options, *args))
