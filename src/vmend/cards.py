@@ -30,13 +30,18 @@ CARDS = {
     "t4": Card("Tesla T4", 75, 15 * GIB),
     "a100": Card("NVIDIA A100-SXM4-80GB", 80, 80 * GIB),
     "a10": Card("NVIDIA A10", 86, 24 * GIB),
+    "a10g": Card("NVIDIA A10G", 86, 22 * GIB),
+    "a6000": Card("NVIDIA RTX A6000", 86, 48 * GIB),
     "rtx-3090": Card("NVIDIA GeForce RTX 3090", 86, 24 * GIB),
     "l40s": Card("NVIDIA L40S", 89, 45 * GIB),
     "l4": Card("NVIDIA L4", 89, 22 * GIB),
     "rtx-4090": Card("NVIDIA GeForce RTX 4090", 89, 24 * GIB),
     "h100": Card("NVIDIA H100 80GB HBM3", 90, 80 * GIB),
     "h200": Card("NVIDIA H200", 90, 140 * GIB),
+    "h20": Card("NVIDIA H20", 90, 96 * GIB),
+    "gh200": Card("NVIDIA GH200 480GB", 90, 96 * GIB),
     "b200": Card("NVIDIA B200", 100, 179 * GIB),
+    "gb200": Card("NVIDIA GB200", 100, 185 * GIB),
     "b300": Card("NVIDIA B300", 103, 268 * GIB),
     "rtx-pro-6000": Card("NVIDIA RTX PRO 6000 Blackwell", 120, 96 * GIB),
     "rtx-5090": Card("NVIDIA GeForce RTX 5090", 120, 32 * GIB),
@@ -48,12 +53,19 @@ def choose_card(wanted: str | None) -> Card:
     """The card that `--gpu` names; without it the local card, else an H100."""
     if wanted is None:
         return _local_card() or replace(CARDS["h100"], source="default")
-    key = re.sub(r"[\s_-]", "", wanted.lower())
     for name, card in CARDS.items():
-        if key in (name.replace("-", ""), card.capability):
+        if _key(wanted) in map(_key, (name, card.name, card.capability)):
             return card
-    capabilities = dict.fromkeys(card.capability for card in CARDS.values())
-    raise UsageError(f"unknown GPU {wanted!r}; choose from {', '.join([*CARDS, *capabilities])}")
+    capabilities = ", ".join(dict.fromkeys(card.capability for card in CARDS.values()))
+    raise UsageError(
+        f"unknown GPU {wanted!r}; choose from {', '.join(CARDS)}, "
+        f"or give its compute capability: {capabilities}"
+    )
+
+
+def _key(name: str) -> str:
+    """`NVIDIA GeForce RTX 4090` is `4090`, and `sm_90` is `9.0`."""
+    return re.sub(r"nvidia|geforce|rtx|^sm|[\s._-]", "", name.lower())
 
 
 def _local_card() -> Card | None:

@@ -86,6 +86,7 @@ class Module:
     prefix: str = ""  # the name that the quant config was asked about
     kernel: str = ""
     experts: int = 0
+    biased: bool = False  # whether the model gives its experts biases
     padded: bool = False
     online: bool = False  # vLLM quantizes it while loading
 

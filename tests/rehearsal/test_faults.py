@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from checkpoints import copy_checkpoint, edit_json, edit_tensors, filled, scalar
+from exports import export
 from rehearsing import MTP, OLDEST, assert_healthy, errors, run
 from uv import find_uv_bin
 
@@ -86,6 +87,7 @@ def test_a_bias_that_vllm_skips_is_a_warning(oldest, copy):
         ["--dtype", "float128"],
         ["--max-model-len", "1000000"],
         ["--quantization", "awq"],
+        ["--speculative-config", "{method:mtp}"],
     ],
     ids=" ".join,
 )
@@ -126,6 +128,36 @@ def test_an_absent_tensor_has_the_name_that_the_checkpoint_would_give_it(oldest,
         del tensors["lm_head.weight"]
 
     assert [error.tensors for error in run(oldest, model).errors] == [("lm_head.weight",)]
+
+
+def test_a_fused_layer_that_is_half_excluded_is_one_finding(either, copy):
+    model = copy("llama-llmcompressor0.15-w4a16")
+    with edit_json(model / "config.json") as config:
+        config["quantization_config"]["ignore"].append("model.layers.0.self_attn.q_proj")
+
+    report = run(either, model)
+
+    assert (report.verdict, errors(report)) == ("crashes", ["precision-mismatch"])
+
+
+def test_a_fault_that_target_and_head_both_meet_is_one_finding(either, copy):
+    model = copy("qwen35-base-bf16")
+    with edit_tensors(model) as tensors:
+        tensors["lm_head.weight"] = filled("BF16", 512, 256)
+
+    assert errors(run(either, model, *MTP)) == ["shape-mismatch"]
+
+
+def test_an_export_without_its_processor(either, copy):
+    model = copy("qwen35-modelopt0.49-fp8")
+    for path in model.glob("*processor_config.json"):
+        path.unlink()
+
+    assert errors(run(either, model)) == ["processor-missing"]
+
+
+def test_experts_in_gptq_need_no_biases(either, corpus, tmp_path):
+    assert_healthy(run(either, export(corpus, tmp_path / "model", "qwen3-moe", "gptq")))
 
 
 def test_an_unknown_architecture_is_the_checkpoints_fault(either, copy):

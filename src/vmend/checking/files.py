@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from vmend.cards import Card
 from vmend.checkpoint import Checkpoint, open_checkpoint
-from vmend.deployment import Deployment
-from vmend.findings import Finding
+from vmend.deployment import Deployment, Flags
+from vmend.findings import Finding, Remedy
 from vmend.lint import lint
 
 
@@ -34,13 +35,26 @@ class Files:
 def read_files(deployment: Deployment, card: Card, *, deep: bool) -> Files:
     flags, base = deployment.flags, deployment.base
     load_format = str(flags.get("load-format") or "auto")
-    target = open_checkpoint(
-        deployment.model, base=base, revision=flags.revision, load_format=load_format
-    )
-    findings = lint(target, flags, card, deep=deep)
+    token = flags.get("hf-token")
+    token = token if isinstance(token, str) else deployment.env.get("HF_TOKEN")
+    opened = partial(open_checkpoint, base=base, token=token)
+    target = opened(deployment.model, revision=flags.revision, load_format=load_format)
+    findings = _broken_json(flags) + lint(target, flags, card, deep=deep)
     drafter = None
     if flags.drafter:
         revision = (flags.speculative or {}).get("revision")
-        drafter = open_checkpoint(flags.drafter, base=base, revision=revision and str(revision))
+        drafter = opened(flags.drafter, revision=revision and str(revision))
         findings += lint(drafter, flags, card, deep=deep, role="drafter")
     return Files(deployment, target, drafter, findings)
+
+
+def _broken_json(flags: Flags) -> list[Finding]:
+    """Without this, the file rules would pass over the drafter in silence."""
+    text = flags.get("speculative-config")
+    if not isinstance(text, str) or text in ("", "None", "null"):
+        return []
+    message = f"--speculative-config is not a JSON object: {text}"
+    remedy = Remedy(
+        "flag", "put the JSON in single quotes, so that the shell keeps the double ones"
+    )
+    return [Finding("flags-rejected", "error", message, (), (remedy,), "flag", "crashes")]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from vmend.diagnosis import failures as from_failures
 from vmend.diagnosis import loading, memory, stages
 from vmend.diagnosis.case import Case
-from vmend.diagnosis.merging import Merge
+from vmend.diagnosis.merging import Judged, Merge
 from vmend.diagnosis.names import module_of
 from vmend.diagnosis.symptoms import Examination, Symptom
 from vmend.diagnosis.unused import unused_tensors
@@ -37,7 +37,7 @@ def diagnose(ledgers: list[Ledger], file_findings: list[Finding], case: Case) ->
     symptoms, failures = _examine(ledgers, case)
     raised = [*failures, *(symptom.failure for symptom in symptoms if symptom.failure)]
     merge = Merge(symptoms, failures, case.version)
-    of_files = merge.file_findings(file_findings, _judged_roles(ledgers))
+    of_files = merge.file_findings(file_findings, _judged(ledgers, case))
     of_tensors = loading.findings_from(merge.symptoms, case)
     ranks = memory.weights_by_rank(ledgers, case.card)
     crashed = {failure.stage for failure in raised}
@@ -72,6 +72,12 @@ def _examine(ledgers: list[Ledger], case: Case) -> tuple[list[Symptom], list[Fai
             explained.update(map(id, examination.explained))
         theirs = (each for each in ledger.failures if not each.ours and id(each) not in explained)
         unexplained += [each for each in theirs if not _is_aftermath(each, ledger)]
+    if case.drafter is None:
+        # A head's drafter loads the target's embedding too, and meets its faults again.
+        of_target = {(each.kind, each.tensor) for each in symptoms if each.role == "target"}
+        symptoms = [
+            s for s in symptoms if s.role == "target" or (s.kind, s.tensor) not in of_target
+        ]
     return symptoms, unexplained
 
 
@@ -93,9 +99,19 @@ def _cut(model: Model, ledgers: list[Ledger]) -> dict[str, float]:
     return {name: share * shares for name, share in most.items() if share * shares < 0.999}
 
 
-def _judged_roles(ledgers: list[Ledger]) -> set[str]:
+def _judged(ledgers: list[Ledger], case: Case) -> Judged:
     models = [model for ledger in ledgers for model in ledger.models]
-    return {model.role for model in models} - {m.role for m in models if not m.loaded_to_end}
+    roles = {model.role for model in models} - {m.role for m in models if not m.loaded_to_end}
+    has_drafter = any(model.role == "drafter" for model in models)
+    may_have_drafter = has_drafter or not all("load" in each.finished for each in ledgers)
+    head = case.target.head if may_have_drafter else None
+
+    def judged(finding: Finding) -> bool:
+        # The head lies in the target's files, but it is the drafter that loads it.
+        in_head = head is not None and any(map(head.owns, finding.tensors))
+        return finding.role in roles and ("drafter" in roles or not in_head)
+
+    return judged
 
 
 def _unused(ledgers: list[Ledger], symptoms: list[Symptom], case: Case) -> Iterator[Finding]:

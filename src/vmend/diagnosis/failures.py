@@ -118,6 +118,27 @@ def _incompatible_package(failure: Failure, case: Case) -> dict[str, Any] | None
     }
 
 
+def _missing_processor(failure: Failure, case: Case) -> dict[str, Any] | None:
+    if not re.search(r"Can't load (\w+ ){0,2}(processor|extractor) for", failure.text):
+        return None
+    return {
+        "code": "processor-missing",
+        "message": "the model is multimodal, but the checkpoint lacks its processor's files",
+        "notes": ["copy preprocessor_config.json and its like from the base model"],
+    }
+
+
+def _missing_setting(failure: Failure, case: Case) -> dict[str, Any] | None:
+    lacking = re.match(r"'\w+Config' object has no attribute '(\w+)'", failure.text)
+    if not lacking or failure.stage not in ("config", "build") or "models/" not in failure.site:
+        return None
+    return {
+        "code": "config-rejected",
+        "message": f"vLLM reads `{lacking[1]}` from config.json, which does not have it",
+        "remedies": (_UPGRADE,),
+    }
+
+
 def _placeholder(failure: Failure, case: Case) -> dict[str, Any] | None:
     if failure.module_type != "StageMissingLayer" or not failure.module:
         return None
@@ -209,7 +230,9 @@ _RECOGNISERS = (
     _rejected_flags,
     _remote_code,
     _missing_package,
+    _missing_processor,
     _incompatible_package,
+    _missing_setting,
     _placeholder,
     _raw_weight,
     _misfit_drafter,

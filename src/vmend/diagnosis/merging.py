@@ -6,7 +6,8 @@ Findings about bytes and values stand.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from vmend.diagnosis.names import module_of
@@ -16,10 +17,19 @@ from vmend.findings import Finding
 from vmend.ledger import Failure
 
 # What the files could only guess at. The rehearsal reports these itself, or shows them wrong.
-_REPLACED = ("precision-mismatch", "scale-missing", "weights-missing", "pooling-placeholder")
+_REPLACED = (
+    "flags-rejected",
+    "precision-mismatch",
+    "scale-missing",
+    "weights-missing",
+    "pooling-placeholder",
+)
 _KEPT_IF_CONFIRMED = ("head-missing", "head-incomplete", "stray-prefix")
 _HIDES_TENSORS = ("bad-header", "lfs-pointer", "shard-truncated")
 _OMITS_TENSORS = ("shard-missing", "file-not-indexed", "index-mismatch")
+_SHARDS_DISAGREE = re.compile(r"some but not all shards|different quantization scheme", re.I)
+
+Judged = Callable[[Finding], bool]  # whether the load that it speaks of was rehearsed to its end
 
 
 class Merge:
@@ -27,14 +37,13 @@ class Merge:
         self.symptoms, self.failures = symptoms, failures  # those that no file finding explains
         self._version = version
 
-    def file_findings(self, findings: list[Finding], judged: Collection[str]) -> list[Finding]:
-        """`judged` holds the roles whose load was rehearsed to its end."""
+    def file_findings(self, findings: list[Finding], judged: Judged) -> list[Finding]:
         # A file that is lost or unreadable explains more than the head that it held.
         by_depth = sorted(findings, key=lambda finding: finding.code in _KEPT_IF_CONFIRMED)
         merged = {id(finding): self._merge(finding, judged) for finding in by_depth}
         return [kept for finding in findings if (kept := merged[id(finding)])]
 
-    def _merge(self, finding: Finding, judged: Collection[str]) -> Finding | None:
+    def _merge(self, finding: Finding, judged: Judged) -> Finding | None:
         explains = _explains(finding)
         own = [symptom for symptom in self.symptoms if explains(symptom)]
         raised = [failure for failure in self.failures if _raises(finding, failure)]
@@ -48,7 +57,7 @@ class Merge:
         if own:
             effect = finding.effect if finding.code in _HIDES_TENSORS else "misloads"
             return replace(finding, severity="error", effect=effect)
-        if finding.role not in judged:
+        if not judged(finding):
             return finding
         if finding.code in _REPLACED:
             return None
@@ -88,8 +97,16 @@ def _explains(finding: Finding) -> Callable[[Symptom], bool]:
 
 def _raises(finding: Finding, failure: Failure) -> bool:
     """Whether this is vLLM meeting what the file finding describes."""
+    if finding.code == "shard-missing" and failure.kind == "FileNotFoundError":
+        return True
     if finding.severity != "error" or failure.tensor:
         return False
+    if finding.code == "flags-rejected":
+        return failure.kind == "FlagsRejectedError"
+    if finding.code == "precision-mismatch":
+        return failure.stage == "build" and bool(_SHARDS_DISAGREE.search(failure.text))
+    if finding.code == "stray-prefix":
+        return failure.stage == "load"
     if finding.code == "config-rejected":
         return failure.stage in ("config", "build") and failure.kind != "FlagsRejectedError"
     if finding.code == "head-missing":

@@ -155,7 +155,11 @@ class Examination:
         return smaller or names
 
     def _can_judge(self, parameter: Parameter) -> bool:
-        optional = parameter.shared or _OPTIONAL.search(parameter.name)
+        module = self.model.modules.get(module_of(parameter.name), _PLAIN)
+        # Some quant methods make room for expert biases just in case.
+        is_expert_bias = leaf_of(parameter.name) in ("w13_bias", "w2_bias")
+        spare = is_expert_bias and not module.biased and not parameter.writers
+        optional = spare or parameter.shared or _OPTIONAL.search(parameter.name)
         return self.model.loaded_to_end and not optional
 
     def _has_gap(self, parameter: Parameter) -> bool:

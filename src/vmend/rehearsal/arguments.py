@@ -6,16 +6,18 @@ import argparse
 import functools
 import os
 import re
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from vmend.ledger import Ledger, Request
-from vmend.rehearsal.seams import UnrehearsableError, locate
+from vmend.rehearsal.seams import UnrehearsableError, locate, module
 
 _CLI_ARGS = tuple(f"vllm.entrypoints.{home}.cli_args" for home in ("openai", "launchers", "common"))
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 # These read the same tensors as the default loader does, only faster.
 _FAST_READERS = ("fastsafetensors", "instanttensor", "runai_streamer")
 _DEFAULT_READERS = ("auto", "hf", "safetensors", "mistral")
+_INSPECTION_ERRORS: list[Exception] = []
 
 
 class FlagsRejectedError(Exception):
@@ -36,6 +38,19 @@ def _reject(parser: argparse.ArgumentParser, message: str) -> NoReturn:
     raise FlagsRejectedError(message)
 
 
+def inspect_models_in_process() -> None:
+    """vLLM uses a subprocess to keep CUDA out of its own. We have none to keep out."""
+
+    def run(inspect: Callable[[], Any]) -> Any:
+        try:
+            return inspect()
+        except Exception as error:
+            _INSPECTION_ERRORS.append(error)
+            raise
+
+    module("vllm.model_executor.models.registry")._run_in_subprocess = run
+
+
 def engine_config(request: Request, ledger: Ledger) -> Any:
     args = serve_parser().parse_args(["serve", request.model, *request.args])
     locate("validate_parsed_serve_args", *_CLI_ARGS)(args)
@@ -50,7 +65,13 @@ def engine_config(request: Request, ledger: Ledger) -> Any:
     args.enable_sleep_mode = args.enable_cumem_allocator = False
     engine_args = locate("AsyncEngineArgs", "vllm.engine.arg_utils").from_cli_args(args)
     usage = locate("UsageContext", "vllm.usage.usage_lib")
-    return engine_args.create_engine_config(usage_context=usage.OPENAI_API_SERVER)
+    try:
+        return engine_args.create_engine_config(usage_context=usage.OPENAI_API_SERVER)
+    except ValueError as error:
+        # vLLM only logs why a model's module cannot be imported, and raises this in its place.
+        if _INSPECTION_ERRORS and "failed to be inspected" in str(error):
+            raise _INSPECTION_ERRORS[0] from _INSPECTION_ERRORS[0].__cause__
+        raise
 
 
 def _use_stand_ins(args: argparse.Namespace, folders: dict[str, str]) -> None:

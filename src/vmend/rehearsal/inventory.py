@@ -92,6 +92,7 @@ def _module(module: torch.nn.Module, method: Any) -> Module:
         prefix=str(getattr(module, "prefix", None) or getattr(module, "layer_name", "")),
         kernel=" ".join(map(str, choices)),
         experts=getattr(moe, "num_logical_experts", 0) or getattr(moe, "num_experts", 0),
+        biased=bool(getattr(moe, "has_bias", False)),
         padded=_is_padded(moe),
         online=bool(getattr(method, "uses_meta_device", False)),
     )

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from vmend.cards import Card
 from vmend.rehearsal import cuda
 from vmend.rehearsal.isolation import isolate
-from vmend.rehearsal.seams import UnrehearsableError, locate, module
+from vmend.rehearsal.seams import UnrehearsableError, locate
 
 _ALWAYS_NEEDED = ("flashinfer", "vllm.model_executor.layers.quantization.modelopt")
 
@@ -37,11 +37,10 @@ def prepare(card: Card, scratch: str) -> None:
     if not locate("current_platform", "vllm.platforms").is_cuda():
         raise UnrehearsableError("only CUDA builds of vLLM can be rehearsed, and this is not one")
     locate("Worker", "vllm.v1.worker.gpu_worker")
-    # vLLM inspects model classes in a subprocess to keep CUDA out of its own. We have none.
-    module("vllm.model_executor.models.registry")._run_in_subprocess = lambda inspect: inspect()
 
     from vmend.rehearsal import arguments
 
+    arguments.inspect_models_in_process()
     arguments.serve_parser()
     import_ahead(_ALWAYS_NEEDED)
 
