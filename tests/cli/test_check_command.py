@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -191,3 +192,17 @@ def test_a_misspelled_flag_of_ours_is_pointed_out(corpus, capsys, flag, meant):
     main(["check", "--static", str(corpus / HEALTHY), flag, "1"])
     said = capsys.readouterr().err
     assert f"did you mean vmend's {meant}?" in said if meant else not said
+
+
+def test_a_flag_of_another_command_is_refused(corpus, capsys):
+    flags = {}
+    for command in ("check", "fix", "serve"):
+        main([command, "--help"])
+        listed = re.findall(r"^  -.*?(?=  |$)", capsys.readouterr().out, re.MULTILINE)
+        flags[command] = set(re.findall(r"(?<= )--?[a-z-]+", " ".join(listed)))
+    assert {"--static", "-o", "--force"} < set().union(*flags.values())
+    for command, own in flags.items():
+        for flag in set().union(*flags.values()) - own:
+            assert main([command, str(corpus / HEALTHY), flag]) == 2
+            owners = [f"`vmend {other}`" for other in flags if flag in flags[other]]
+            assert f"{flag} is a flag of {' and '.join(owners)} only" in capsys.readouterr().err

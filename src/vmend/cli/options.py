@@ -10,6 +10,16 @@ from vmend import progress
 from vmend.deployment import Deployment
 from vmend.errors import UsageError
 
+# The flags that only some of `check`, `fix` and `serve` take. vLLM has none of them.
+_OWNERS = {
+    **dict.fromkeys(("--static", "--strict", "--batch", "--compose"), ("check",)),
+    **dict.fromkeys(("-o", "--out", "--head-from", "--lossy", "--copy"), ("fix",)),
+    "--force": ("serve",),
+    "--deep": ("check", "fix"),
+    "--patch": ("check", "serve"),
+    "--dry-run": ("fix", "serve"),
+}
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -74,7 +84,7 @@ def split_vllm_flags(
             theirs += words
         elif action is None:
             theirs.append(word)
-            _point_out_typo(parser, word)
+            _catch_slip(parser, word)
         else:
             ours.append(word)
             if action.nargs != 0 and "=" not in word and (value := next(words, None)) is not None:
@@ -82,13 +92,16 @@ def split_vllm_flags(
     return parser.parse_args(ours), theirs
 
 
-def _point_out_typo(parser: argparse.ArgumentParser, word: str) -> None:
-    """A misspelled flag of ours goes to vLLM, whose refusal comes late and names the wrong tool."""
-    if not word.startswith("--"):
+def _catch_slip(parser: argparse.ArgumentParser, word: str) -> None:
+    """A misplaced or misspelled flag of ours would go to vLLM, whose refusal comes late."""
+    flag = word.partition("=")[0]
+    if flag in _OWNERS:
+        owners = " and ".join(f"`vmend {command}`" for command in _OWNERS[flag])
+        parser.error(f"{flag} is a flag of {owners} only")
+    if not flag.startswith("--"):
         return
     from difflib import get_close_matches
 
-    flag = word.partition("=")[0]
     ours = [name.lstrip("-") for name in parser._option_string_actions]
     for meant in get_close_matches(flag.lstrip("-"), ours, n=1, cutoff=0.8):
         progress.notice(f"{flag} is passed to vLLM; did you mean vmend's --{meant}?")
