@@ -169,6 +169,11 @@ def test_a_refusal_says_what_to_do(hub, status, headers, message, requests):
     assert len(hub.requests) == requests
 
 
+def test_a_bare_name_is_taken_for_a_mistyped_folder(hub, tmp_path):
+    with pytest.raises(InputError, match=r"no such folder.*did you mean 'served'"):
+        open_checkpoint("serve", base=tmp_path)
+
+
 def test_passing_failures_and_cut_replies_are_retried(hub):
     hub.failures = [(429, {}), (502, {})]
     checkpoint = open_checkpoint(REPO)

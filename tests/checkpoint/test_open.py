@@ -4,7 +4,15 @@ import os
 import re
 
 import pytest
-from checkpoints import INDEX, copy_checkpoint, filled, read_tensors, write_json, write_shard
+from checkpoints import (
+    INDEX,
+    copy_checkpoint,
+    filled,
+    read_tensors,
+    write_checkpoint,
+    write_json,
+    write_shard,
+)
 
 from vmend.checkpoint import open_checkpoint
 from vmend.errors import InputError
@@ -122,10 +130,13 @@ def test_an_oversized_config_is_refused_unread(model):
         ("./nul\0", "no such file or folder"),
         ("", "empty"),
         ("notes.json", "give the checkpoint's folder"),
-        (".", "no config.json and no weights"),
+        (".", "no config.json and no weights; inside it, try checkpoint-500/"),
+        ("./checkpoint-50", "did you mean 'checkpoint-500'?"),
+        ("https://huggingface.co/org/model/tree/main", "give the Hub id, org/model"),
     ],
 )
 def test_what_is_no_checkpoint_is_named(tmp_path, name, message):
     write_json(tmp_path / "notes.json", {})
+    write_checkpoint(tmp_path / "checkpoint-500", {}, {})
     with pytest.raises(InputError, match=re.escape(message)):
         open_checkpoint(name, base=tmp_path)

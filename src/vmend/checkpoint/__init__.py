@@ -11,7 +11,7 @@ from vmend.checkpoint.documents import CONFIG
 from vmend.checkpoint.formats import Quantization
 from vmend.checkpoint.header import Shard, Tensor
 from vmend.checkpoint.heads import Head
-from vmend.checkpoint.index import OTHER_WEIGHTS
+from vmend.checkpoint.index import OTHER_WEIGHTS, natural_order
 from vmend.checkpoint.source import Folder, Source
 from vmend.errors import InputError
 
@@ -20,6 +20,7 @@ __all__ = ["Checkpoint", "Head", "Quantization", "Shard", "Tensor", "open_checkp
 _WEIGHTS = (".safetensors", *OTHER_WEIGHTS)
 # After a colon, vLLM takes the name of a GGUF variant.
 _HUB_ID = re.compile(r"((?:\w[\w.-]{0,95}/)?\w[\w.-]{0,95})(?::\w+)?", re.ASCII)
+_HUB_PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/([\w.-]+(?:/[\w.-]+)?)")
 
 
 def open_checkpoint(
@@ -35,7 +36,7 @@ def open_checkpoint(
     checkpoint = Checkpoint(model, source, load_format=load_format)
     files = checkpoint.top_files
     if CONFIG not in files and not any(name.endswith(_WEIGHTS) for name in files):
-        hint = "; the checkpoints are in its snapshots/" if _is_cache_entry(checkpoint) else ""
+        hint = _checkpoints_inside(checkpoint.folder) if checkpoint.folder else ""
         raise InputError(f"{model} is not a checkpoint: it has no {CONFIG} and no weights{hint}")
     return checkpoint
 
@@ -50,13 +51,44 @@ def _find_source(model: str, base: Path | None, revision: str | None, token: str
         if not path.name.endswith(_WEIGHTS):
             raise InputError(f"{model} is a file; give the checkpoint's folder")
         return Folder(path.parent, only=path.name)
+    if page := _HUB_PAGE.match(model):
+        raise InputError(f"{model} is a web address; give the Hub id, {page[1]}")
     hub_id = _HUB_ID.fullmatch(model)
     if not hub_id or model.endswith(_WEIGHTS):
-        raise InputError(f"{model}: no such file or folder")
+        raise InputError(f"{model}: no such file or folder{_near_folder(path)}")
     from vmend.checkpoint.hub import open_repository
+    from vmend.checkpoint.hub_client import HubError
 
-    return open_repository(hub_id[1], revision, token)
+    try:
+        return open_repository(hub_id[1], revision, token)
+    except HubError as error:
+        # Only a few old public models have no owner, so no token would help.
+        if "/" in model or error.status not in (401, 403, 404) or revision:
+            raise
+        reason = f"no such folder, and no such Hub model (HTTP {error.status})"
+        hint = _near_folder(path) or "; a Hub id reads OWNER/NAME"
+        raise InputError(f"{model}: {reason}{hint}") from None
 
 
-def _is_cache_entry(checkpoint: Checkpoint) -> bool:
-    return checkpoint.folder is not None and (checkpoint.folder / "snapshots").is_dir()
+def _near_folder(path: Path) -> str:
+    from difflib import get_close_matches
+
+    near = get_close_matches(path.name, _subfolders(path.parent), n=1, cutoff=0.75)
+    return f"; did you mean {near[0]!r}?" if near else ""
+
+
+def _checkpoints_inside(folder: Path) -> str:
+    names = _subfolders(folder)
+    if "snapshots" in names:
+        return "; the checkpoints are in its snapshots/"
+    found = [f"{name}/" for name in names if os.path.isfile(folder / name / CONFIG)]
+    more = ", and more" if len(found) > 3 else ""
+    return f"; inside it, try {', '.join(found[:3])}{more}" if found else ""
+
+
+def _subfolders(folder: Path) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted((each.name for each in entries if each.is_dir()), key=natural_order)
+    except (OSError, ValueError):
+        return []
