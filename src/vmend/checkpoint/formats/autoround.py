@@ -25,6 +25,11 @@ class AutoRound(Quantization):
     def exclusions(self) -> list[str]:
         return [name for name, settings in self._extra.items() if _is_16_bit(settings)]
 
+    def skips(self, layer: Layer) -> bool | None:
+        # Outside the allowed blocks, the shards that no entry names have 16 bits as well.
+        skipped = super().skips(layer)
+        return True if skipped is None and self._leaves_out(layer) else skipped
+
     def skipped_from(self, layer: Layer) -> tuple[str, str] | None:
         quantized = any(map(self.stored.get, self._layers.get(layer, ())))
         return None if quantized else ("0.35.0", "it goes by the stored dtype")
