@@ -86,6 +86,7 @@ class Module:
     prefix: str = ""  # the name that the quant config was asked about
     kernel: str = ""
     experts: int = 0
+    gated: bool = True  # whether its experts have a gate projection
     biased: bool = False  # whether the model gives its experts biases
     padded: bool = False
     online: bool = False  # vLLM quantizes it while loading
@@ -103,6 +104,8 @@ class Model:
     parameters: list[Parameter] = field(default_factory=list)
     modules: dict[str, Module] = field(default_factory=dict)
     fused: dict[str, list[str]] = field(default_factory=dict)  # qkv_proj -> q_proj, ...
+    # (in a checkpoint, in vLLM), for the parts of names that the model's mapper replaces.
+    renamed: list[list[str]] = field(default_factory=list)
     used: list[str] = field(default_factory=list)  # every other tensor was passed over
     # The share that was read of each tensor that was not read whole.
     read_partly: dict[str, float] = field(default_factory=dict)

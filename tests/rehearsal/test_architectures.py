@@ -53,6 +53,29 @@ def test_healthy_on_the_newest_release(newest, built, name):
     assert (errors(report), report.verdict) == ([], "ok")
 
 
+@pytest.mark.parametrize(
+    ("name", "victims"),
+    [
+        ("gpt-oss", ["model.embed_tokens.weight"]),
+        ("nemotron-h", ["backbone.embeddings.weight", "backbone.layers.0.mixer.A_log"]),
+        ("nemotron-h", ["backbone.layers.1.mixer.experts.6.up_proj.weight"]),
+        (
+            "deepseek-v3",
+            ["model.layers.4.enorm.weight", "model.layers.4.self_attn.q_b_proj.weight"],
+        ),
+    ],
+)
+def test_absent_tensors_are_named_as_this_family_names_them(either, built, tmp_path, name, victims):
+    model, flags = built[name]
+    shapes = {
+        tensor: entry for tensor, entry in read_shapes(model).items() if tensor not in victims
+    }
+
+    report = run(either, write_shapes(tmp_path / name, shapes, like=model), *flags, deep=False)
+
+    assert [sorted(error.tensors) for error in report.errors] == [victims]
+
+
 def test_an_inline_head_splits_with_its_target(either, built):
     model, flags = built["deepseek-v3"]
 

@@ -191,4 +191,4 @@ def test_a_transformers_that_this_vllm_cannot_use(oldest, engine, corpus, tmp_pa
     (error,) = oldest.check(Deployment(model, env={"PYTHONPATH": str(tmp_path)})).errors
 
     assert (error.code, error.fault) == ("package-incompatible", "environment")
-    assert error.remedies[0].command[-1] == "transformers<5.18"
+    assert error.remedies[0].command[-1] == "transformers<5.15"

@@ -58,7 +58,7 @@ def test_a_snapshot_in_the_hub_cache(either):
 
 
 def test_a_hub_id_is_rehearsed_from_its_headers(oldest):
-    for model in ("openai-community/gpt2", "sentence-transformers/all-MiniLM-L6-v2"):
+    for model in ("cross-encoder/ms-marco-MiniLM-L6-v2", "openai/whisper-tiny"):
         assert_healthy(run(oldest, model))
 
 

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from vmend.diagnosis.case import Case
 from vmend.diagnosis.wording import first_sentence, quoted, where
-from vmend.engine.releases import parse_release, requirements
+from vmend.engine.releases import parse_release, transformers_of_its_day
 from vmend.findings import Finding, Remedy, Role
 from vmend.ledger import Failure
 
@@ -95,15 +95,16 @@ def _missing_package(failure: Failure, case: Case) -> dict[str, Any] | None:
 
 def _incompatible_package(failure: Failure, case: Case) -> dict[str, Any] | None:
     in_processor = _RUNS_THE_PROCESSOR.search(failure.frames[-1] if failure.frames else "")
-    if not failure.unimportable and not (
+    config_moved = failure.package == "transformers" and "per-layer attribute" in failure.text
+    if not (failure.unimportable or config_moved) and not (
         in_processor and "OSError" not in failure.kind + failure.text
     ):
         return None
     remedies: tuple[Remedy, ...] = ()
     about_transformers = in_processor or "transformers" in failure.package + failure.text
     release = parse_release(case.version)
-    if about_transformers and release and (bounds := requirements(release)[1:]):
-        command = (*case.installer, *bounds)
+    if about_transformers and release and (bound := transformers_of_its_day(release)):
+        command = (*case.installer, bound)
         remedies = (
             Remedy("package", "install a transformers that this release works with", command),
         )

@@ -15,6 +15,7 @@ from vmend.diagnosis.symptoms import Symptom
 from vmend.diagnosis.wording import first_sentence, where
 from vmend.findings import Finding
 from vmend.ledger import Failure
+from vmend.lint.wording import first_of
 
 # What the files could only guess at. The rehearsal reports these itself, or shows them wrong.
 _REPLACED = (
@@ -50,6 +51,8 @@ class Merge:
         self.symptoms = [symptom for symptom in self.symptoms if not explains(symptom)]
         self.failures = [failure for failure in self.failures if failure not in raised]
         raised += [symptom.failure for symptom in own if symptom.failure]
+        if finding.code == "head-incomplete":
+            finding = _with_every_gap(finding, own)
         if raised:
             stop = f"vLLM {self._version} stops at {where(raised[0])}"
             notes = (*finding.notes, f"{stop} with {first_sentence(raised[0])}")
@@ -69,6 +72,12 @@ class Merge:
         ):
             return replace(finding, severity="warning")
         return finding
+
+
+def _with_every_gap(finding: Finding, gaps: list[Symptom]) -> Finding:
+    """The files show only the modules that every head has. The rehearsal knows the rest."""
+    tensors = tuple(dict.fromkeys((*finding.tensors, *(gap.tensor for gap in gaps))))
+    return replace(finding, tensors=tensors, message=f"the MTP head lacks {first_of(tensors)}")
 
 
 def _explains(finding: Finding) -> Callable[[Symptom], bool]:

@@ -88,7 +88,19 @@ class Names:
         """The first guess that names a module of the checkpoint, else the likeliest."""
         guesses = [each for name in self._renamed(parameter.name) for each in self._unfused(name)]
         stored = (each for each in guesses if any(module_of(n) in self._modules for n in each))
-        return self._for_every_expert(next(stored, guesses[0]), parameter)
+        names = map(self._unmapped, next(stored, guesses[0]))
+        return self._for_every_expert(names, parameter)
+
+    def _unmapped(self, name: str) -> str:
+        """Undo the model's own renaming, where only one name can have led to this one."""
+        pairs = [[f".{part.strip('.')}." for part in pair] for pair in self._model.renamed]
+        for old, new in pairs:
+            if new in f".{name}." and sum(new == other for _, other in pairs) == 1:
+                original = f".{name}.".replace(new, old).strip(".")
+                # A mapper may serve other layouts too, so a module that is stored keeps its name.
+                if module_of(name) not in self._modules or module_of(original) in self._modules:
+                    return original
+        return name
 
     def _renamed(self, name: str) -> Iterator[str]:
         parts = name.split(".")
@@ -126,6 +138,8 @@ class Names:
     def _for_every_expert(self, names: Iterable[str], parameter: Parameter) -> list[str]:
         module = self._model.modules.get(module_of(parameter.name))
         count = module.experts if module else 0
+        if module and not module.gated:
+            names = (name for name in names if leaf_of(module_of(name)) != "gate_proj")
         kinds = dict.fromkeys(
             expert.groups() if count and (expert := _EXPERT.fullmatch(name)) else (name,)
             for name in names

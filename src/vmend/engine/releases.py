@@ -35,3 +35,10 @@ def replacements(release: str) -> list[str]:
     """What goes in afterwards, over the release's own pins."""
     # These pin FlashInfer 0.6.16.post3, which Python cannot import before 3.12.
     return ["flashinfer-python==0.6.16.post4"] if (0, 27) <= order(release) < (0, 29) else []
+
+
+def transformers_of_its_day(release: str) -> str | None:
+    """For the models that even the bound of `requirements` is too loose for."""
+    # 5.15 changed Gemma 4's config, and 5.17 dropped a class that Pixtral and LLaVA import.
+    bounds = {(0, 27): "transformers<5.15", (0, 31): "transformers<5.17"}
+    return next((bound for before, bound in bounds.items() if order(release) < before), None)

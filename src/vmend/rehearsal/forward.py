@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from vmend.ledger import Ledger
 from vmend.rehearsal import blame
 from vmend.rehearsal.hollow.devices import CudaOnCpu
 from vmend.rehearsal.seams import member
 
 
+@torch.inference_mode()  # type: ignore[untyped-decorator]
 def run_forward(runner: Any, ledger: Ledger) -> None:
     CudaOnCpu.disguise = CudaOnCpu.in_forward = True
     if not runner.is_pooling_model:

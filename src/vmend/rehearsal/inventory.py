@@ -30,6 +30,9 @@ def remember_prefixes() -> None:
 def take_inventory(network: torch.nn.Module, model: Model) -> None:
     with unobserved():
         model.parameters = list(_parameters(network))
+    mapper = getattr(network, "hf_to_vllm_mapper", None)
+    for kind in ("orig_to_new_substr", "orig_to_new_suffix"):
+        model.renamed += [[old, new] for old, new in getattr(mapper, kind, {}).items() if new]
     for name, module in network.named_modules():
         method = getattr(module, "quant_method", None)
         if method is not None and not isinstance(method, str):
@@ -92,6 +95,7 @@ def _module(module: torch.nn.Module, method: Any) -> Module:
         prefix=str(getattr(module, "prefix", None) or getattr(module, "layer_name", "")),
         kernel=" ".join(map(str, choices)),
         experts=getattr(moe, "num_logical_experts", 0) or getattr(moe, "num_experts", 0),
+        gated=bool(getattr(moe, "is_act_and_mul", True)),
         biased=bool(getattr(moe, "has_bias", False)),
         padded=_is_padded(moe),
         online=bool(getattr(method, "uses_meta_device", False)),
