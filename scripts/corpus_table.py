@@ -8,8 +8,6 @@ case could not be rehearsed.
 
 import argparse
 import json
-import shutil
-import subprocess
 import sys
 import tarfile
 import tempfile
@@ -17,20 +15,21 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-RELEASES = ["0.24.0", "0.27.1", "0.30.0", "0.33.0", "0.35.0"]
+from vmend.deployment import Deployment
+from vmend.verbs.check import Checker
+
+RELEASES = ["0.24.0", "0.25.1", "0.26.0", "0.27.1", *(f"0.{minor}.0" for minor in range(28, 36))]
 VERDICTS = ("ok", "misloads", "crashes", "unknown")
 DATA = Path(__file__).parent.parent / "tests" / "data"
 
 Reports = dict[str, dict[str, Any]]  # by the case's name
 
 
-def check(batch: Path, release: str, gpu: str) -> Reports:
-    command = [sys.executable, "-m", "vmend", "check", "--batch", str(batch), "--deep", "--json"]
-    run = subprocess.run([*command, "--vllm", release, "--gpu", gpu], stdout=subprocess.PIPE)
-    names = [case["name"] for case in json.loads(batch.read_text())]
-    if len(run.stdout.splitlines()) != len(names):
-        sys.exit(f"vmend could not check the corpus on {release}")
-    return dict(zip(names, map(json.loads, run.stdout.splitlines()), strict=True))
+def check(corpus: Path, release: str, gpu: str) -> Reports:
+    cases = json.loads((DATA / "cases.json").read_text())
+    deployments = {c["name"]: Deployment(c["model"], tuple(c["args"]), base=corpus) for c in cases}
+    with Checker(vllm=release, gpu=gpu, deep=True, offer_patches=False) as checker:
+        return {name: checker.check(each).to_dict() for name, each in deployments.items()}
 
 
 def unfinished(reports: Reports) -> list[str]:
@@ -69,8 +68,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         with tarfile.open(DATA / "checkpoints.tar.xz") as archive:
             archive.extractall(folder, filter="data")
-        batch = Path(shutil.copy(DATA / "cases.json", folder))
-        results = {release: check(batch, release, options.gpu) for release in options.releases}
+        results = {
+            release: check(Path(folder), release, options.gpu) for release in options.releases
+        }
     print_counts(results)
     print_changes(results)
     gaps = [f"{name} on {release}" for release, of in results.items() for name in unfinished(of)]

@@ -74,6 +74,18 @@ def test_a_drafter_made_for_a_wider_target_crashes(oldest, corpus, eagle3):
     assert report.errors[0].role == "drafter" and "this target" in report.errors[0].message
 
 
+def test_a_drafters_config_is_the_drafters_fault_and_its_flags_are_not(either, corpus, eagle3):
+    target = corpus / "llama-base-bf16"
+    (of_flags,) = run(either, target, *drafter("eagle3", eagle3, num_speculative_tokens=0)).errors
+    with edit_json(eagle3 / "config.json") as config:
+        config["model_type"] = "brand_new"
+
+    (of_config,) = run(either, target, *drafter("eagle3", eagle3)).errors
+
+    assert (of_flags.code, of_flags.fault) == ("flags-rejected", "flag")
+    assert (of_config.code, of_config.role) == ("config-rejected", "drafter")
+
+
 def test_a_drafter_without_weights(oldest, corpus):
     flags = ["--speculative-config", '{"method":"ngram","num_speculative_tokens":2}']
     assert_healthy(run(oldest, corpus / "llama-base-bf16", *flags))

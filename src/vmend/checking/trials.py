@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from vmend.checking.stage import Stage
 from vmend.diagnosis import Diagnosis
@@ -16,6 +17,7 @@ from vmend.serving import conditions
 
 # The errors that a tensor-parallel split can cause.
 _OF_A_SPLIT = ("config-rejected", "engine-error", "no-kernel", "shape-mismatch")
+_ABOUT_SPECULATION = re.compile(r"speculative|method", re.IGNORECASE)
 _SPLITS = (1, 2, 4, 8)
 _CHOOSE_KERNELS = {  # and their defaults
     "attention-backend": None,
@@ -83,19 +85,24 @@ def blame_the_flags(stage: Stage, findings: list[Finding]) -> list[Finding]:
     bare = ["--trust-remote-code"] if deployment.flags.trust_remote_code else []
     if [*deployment.args] == bare or all(each.code != "config-rejected" for each in findings):
         return findings
-    if stage.rehearse("Trying without the flags", args=bare).stages["config"] != "passed":
+    if not _passes_config(stage, "Trying without the flags", args=bare):
         return findings
-    return [
-        replace(
-            each,
-            code="flags-rejected",
-            message=each.message.replace("the config", "these flags for this model", 1),
-            fault="flag",
-        )
-        if each.code == "config-rejected"
-        else each
-        for each in findings
-    ]
+    drafter_is_at_fault = stage.files.drafter is not None and _passes_config(
+        stage, "Trying without the drafter", overrides={"speculative_config": None}
+    )
+
+    def reblamed(finding: Finding) -> Finding:
+        if drafter_is_at_fault and not _ABOUT_SPECULATION.search(finding.message):
+            message = finding.message.replace("the config", "the drafter's config", 1)
+            return replace(finding, message=message, role="drafter")
+        message = finding.message.replace("the config", "these flags for this model", 1)
+        return replace(finding, code="flags-rejected", message=message, fault="flag")
+
+    return [reblamed(each) if each.code == "config-rejected" else each for each in findings]
+
+
+def _passes_config(stage: Stage, doing: str, **changes: Any) -> bool:
+    return stage.rehearse(doing, **changes).stages["config"] == "passed"
 
 
 def blame_the_backend(stage: Stage, findings: list[Finding]) -> list[Finding]:
