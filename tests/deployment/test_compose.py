@@ -70,8 +70,6 @@ def test_every_way_to_write_the_command(service, tmp_path, fields):
         ("python3 -m vllm.entrypoints.openai.api_server --model /models/m", "`python3`"),
         ("sh -c 'vllm serve /models/m'", "`sh`"),
         (["--model /models/m", "--max-model-len 8"], "--model, --max-model-len"),
-        ('/models/m --speculative-config {"method":"mtp"}', "'{method:mtp}'"),
-        ('/models/m --speculative-config {"method": "mtp"}', "'{method: mtp}'"),
         ("--served-model-name chat --port 1 /models/m", "first argument"),
     ],
 )

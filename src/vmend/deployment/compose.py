@@ -163,9 +163,7 @@ class _Service:
             self.mistakes.append(mistakes.entrypoint_repeated(words[0]))
         arguments, found = mistakes.read_past(arguments)
         self.mistakes += found
-        deployment = self._container.deployment(arguments)
-        self.mistakes += mistakes.quotes_lost(deployment.flags)
-        return deployment
+        return self._container.deployment(arguments)
 
     def _note_changes_to_vllm(self) -> None:
         for target in self._container.mounts:

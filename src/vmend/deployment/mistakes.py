@@ -1,16 +1,14 @@
 """Ways to write a container's command that `vllm serve` rejects, though the meaning is plain.
 
-We read past them where we can, so that the model is checked all the same. A rehearsal then never
-meets them, and they must be reported from here.
+We read past them, so that the model is checked all the same. A rehearsal then never meets them,
+and they must be reported from here.
 """
 
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Sequence
 
-from vmend.deployment import Flags
 from vmend.deployment.words import flag_name, is_flag
 from vmend.findings import Finding, Remedy
 
@@ -54,17 +52,3 @@ def read_past(words: Sequence[str]) -> tuple[list[str], list[Finding]]:
             )
         )
     return meant, found
-
-
-def quotes_lost(flags: Flags) -> list[Finding]:
-    """Compose splits a `command` as a shell does, which strips bare JSON of its quotes."""
-    value = flags.get("speculative-config")
-    text = " ".join(value) if isinstance(value, list) else value
-    if not isinstance(text, str) or not text.startswith("{") or '"' in text:
-        return []
-    return [
-        _rejected(
-            f"--speculative-config reaches vLLM as {shlex.quote(text)}, which is not JSON",
-            "put single quotes around the JSON, and double quotes around its keys and strings",
-        )
-    ]
