@@ -85,7 +85,7 @@ def test_pooling(args, pooling):
 def test_nonsense_is_left_for_vllm_to_reject():
     flags = Flags(["-sc", "{broken", "-tp", "many", "-pp", "--revision"])
     assert (flags.speculative, flags.revision) == (None, None)
-    assert (flags.tensor_parallel, flags.pipeline_parallel) == (1, 1)
+    assert flags.tensor_parallel == 1
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_config_file_gives_the_model_and_yields_to_the_command(tmp_path):
     deployment = Deployment.from_command(words, base=tmp_path)
     assert (deployment.model, deployment.args) == ("org/m", tuple(words))
     flags = deployment.flags
-    assert (flags.tensor_parallel, flags.pipeline_parallel) == (8, 3)
+    assert (flags.tensor_parallel, flags.get("pipeline-parallel-size")) == (8, "3")
     assert (flags.drafter, flags.trust_remote_code) == ("org/d", True)
     assert Deployment.from_command(["other", *words], base=tmp_path).model == "other"
 

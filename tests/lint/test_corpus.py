@@ -46,4 +46,7 @@ def test_a_lint_without_deep_imports_nothing_heavy(corpus):
         "print({'numpy', 'huggingface_hub', 'regex', 'safetensors'} & {*sys.modules})"
     )
     command = [sys.executable, "-c", code, corpus / "qwen35moe-llmcompressor0.15-nvfp4"]
-    assert subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True) == "set()\n"
+    assert (
+        subprocess.check_output(command, cwd=Path(__file__).parents[1] / "support", text=True)
+        == "set()\n"
+    )

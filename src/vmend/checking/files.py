@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 
 from vmend.cards import Card
-from vmend.checkpoint import Checkpoint, open_checkpoint
+from vmend.checking.opening import open_drafter, open_target
+from vmend.checkpoint import Checkpoint
 from vmend.deployment import Deployment, Flags
 from vmend.findings import Finding, Remedy
 from vmend.lint import lint
@@ -33,17 +33,9 @@ class Files:
 
 
 def read_files(deployment: Deployment, card: Card, *, deep: bool) -> Files:
-    flags, base = deployment.flags, deployment.base
-    load_format = str(flags.get("load-format") or "auto")
-    token = flags.get("hf-token")
-    token = token if isinstance(token, str) else deployment.env.get("HF_TOKEN")
-    opened = partial(open_checkpoint, base=base, token=token)
-    target = opened(deployment.model, revision=flags.revision, load_format=load_format)
+    flags, target, drafter = deployment.flags, open_target(deployment), open_drafter(deployment)
     findings = _broken_json(flags) + lint(target, flags, card, deep=deep)
-    drafter = None
-    if flags.drafter:
-        revision = (flags.speculative or {}).get("revision")
-        drafter = opened(flags.drafter, revision=revision and str(revision))
+    if drafter:
         findings += lint(drafter, flags, card, deep=deep, role="drafter")
     return Files(deployment, target, drafter, findings)
 

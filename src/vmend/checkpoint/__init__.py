@@ -11,9 +11,10 @@ from vmend.checkpoint.documents import CONFIG
 from vmend.checkpoint.formats import Quantization
 from vmend.checkpoint.header import Shard, Tensor
 from vmend.checkpoint.heads import Head
-from vmend.checkpoint.index import OTHER_WEIGHTS, natural_order
+from vmend.checkpoint.index import OTHER_WEIGHTS
 from vmend.checkpoint.source import Folder, Source
 from vmend.errors import InputError
+from vmend.wording import natural_order
 
 __all__ = ["Checkpoint", "Head", "Quantization", "Shard", "Tensor", "open_checkpoint"]
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from vmend.checkpoint.documents import Json, section, setting
 from vmend.checkpoint.header import Tensor
-from vmend.checkpoint.index import natural_order
 from vmend.checkpoint.modules import WEIGHTS
+from vmend.wording import natural_order
 
 DECLARING_KEYS = ("mtp_num_hidden_layers", "num_nextn_predict_layers", "num_mtp_modules")
 EXPERT_COUNT_KEYS = ("num_experts", "n_routed_experts", "num_local_experts", "moe_num_experts")

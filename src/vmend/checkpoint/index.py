@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from vmend.checkpoint.documents import Json
 from vmend.errors import InputError
+from vmend.wording import natural_order
 
 INDEX = "model.safetensors.index.json"
 MISTRAL_INDEX = "consolidated.safetensors.index.json"
@@ -67,9 +68,3 @@ def gaps_in_series(files: Collection[str]) -> list[str]:
         for number in range(1, int(total) + (0 not in numbers))  # some count from zero
         if number not in numbers
     ]
-
-
-def natural_order(name: str) -> list[str | int]:
-    """A sort key that puts layer 2 before layer 10."""
-    parts = re.split(r"([0-9]{1,18})", name)
-    return [int(part) if position % 2 else part for position, part in enumerate(parts)]

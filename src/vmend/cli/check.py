@@ -13,12 +13,13 @@ from pathlib import Path
 
 from vmend.cards import choose_card
 from vmend.cli import options, render
-from vmend.cli.terminal import emit, plural, say
+from vmend.cli.terminal import emit, say
 from vmend.deployment import Deployment
 from vmend.deployment.entries import Entry, read_batch
 from vmend.deployment.words import is_flag
 from vmend.errors import UsageError
 from vmend.verbs.fleet import Outcome, check_entries
+from vmend.wording import count
 
 
 def main(argv: list[str]) -> int:
@@ -121,4 +122,4 @@ def _print_summary(
     verdicts = Counter(outcome.report.verdict for outcome in outcomes)
     counts = ", ".join(f"{verdicts[v]} {v}" for v in render.VERDICT_STYLES if verdicts[v])
     say()
-    say(f"Checked {plural(len(outcomes), 'deployment')}", f": {counts}." if counts else ".")
+    say(f"Checked {count(len(outcomes), 'deployment')}", f": {counts}." if counts else ".")

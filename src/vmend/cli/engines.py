@@ -6,9 +6,10 @@ from typing import Any
 
 from vmend import progress
 from vmend.cli import options
-from vmend.cli.terminal import emit, say, say_table, say_wrapped, size
+from vmend.cli.terminal import emit, say, say_table, say_wrapped
 from vmend.engine import cache, releases
 from vmend.errors import UsageError
+from vmend.wording import size
 
 
 def main(argv: list[str]) -> int:

@@ -8,12 +8,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from vmend.cli import options, patch_output
-from vmend.cli.terminal import Styled, did_you_mean, emit, log, plural, say, shell_line
+from vmend.cli.terminal import Styled, did_you_mean, emit, log, say, shell_line
 from vmend.errors import RefusedError, UsageError
 from vmend.patching import baking, catalogue, load_patches
 from vmend.patching.core.judging import net_changes
 from vmend.patching.core.wording import explain_misfits
 from vmend.patching.target import find_target
+from vmend.wording import count
 
 
 def main(argv: list[str]) -> int:
@@ -117,7 +118,7 @@ def _capture(chosen: argparse.Namespace) -> None:
     if chosen.json:
         emit({"schema": 1, "path": str(chosen.out), "files": files, "notes": captured.notes})
         return
-    say(f"Wrote {chosen.out}, which changes {plural(len(files), 'file')}:")
+    say(f"Wrote {chosen.out}, which changes {count(len(files), 'file')}:")
     for line in (*files, *captured.notes):
         say(f"  {line}")
 

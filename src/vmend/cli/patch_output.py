@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vmend.cli.terminal import Style, Styled, emit, log, one_line, plural, say, say_wrapped
+from vmend.cli.terminal import Style, Styled, emit, log, one_line, say, say_wrapped
 from vmend.patching.core.judging import net_changes
 from vmend.patching.core.model import Patch, Problem, Status
 from vmend.patching.core.wording import explain
+from vmend.wording import count
 
 _STATE_STYLES: dict[str, Style] = {"applies": "cyan", "applied": "green", "drifted": "red"}
 _STATE_WIDTH = len("not-applicable")
@@ -23,7 +24,7 @@ def print_patches(patches: Sequence[Patch], *, as_json: bool) -> None:
             emit(document)
             continue
         say(Styled(one_line(patch.name), "bold"))
-        say_wrapped(["  "], patch.reason or f"Changes {plural(len(document['files']), 'file')}.")
+        say_wrapped(["  "], patch.reason or f"Changes {count(len(document['files']), 'file')}.")
         details = {
             "upstream": patch.upstream,
             "drop when": patch.drop_when,
@@ -50,7 +51,7 @@ def print_applied(statuses: Sequence[Status], *, as_json: bool) -> None:
         if as_json:
             emit({**status_document(status), "changed": changed})
         elif changed:
-            _print_status(status, f" ({plural(len(net_changes([status])), 'file')} changed)")
+            _print_status(status, f" ({count(len(net_changes([status])), 'file')} changed)")
         else:
             _print_status(status, " (nothing to do)")
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 
 from vmend.cli.options import add_json, new_parser
-from vmend.cli.terminal import Styled, emit, one_line, plural, say
+from vmend.cli.terminal import Styled, emit, one_line, say
 from vmend.errors import UsageError
 from vmend.serving.client import Client
 from vmend.serving.probe import Probe, probe
+from vmend.wording import count
 
 _LONGEST_WAIT = 86_400
 
@@ -46,7 +47,7 @@ def _print(result: Probe) -> None:
     if result.finite is not None:
         rows["output"] = "finite" if result.finite else "not finite"
     if seen := result.acceptance:
-        tokens = plural(seen.draft_tokens, "token")
+        tokens = count(seen.draft_tokens, "token")
         rows["drafts"] = f"{seen.accepted_tokens:,} of {tokens} accepted ({seen.rate:.0%})"
         rows |= {f"  at {at}": f"{rate:.0%}" for at, rate in enumerate(seen.by_position, 1)}
     elif result.task == "generate" and not result.problems and not result.notes:

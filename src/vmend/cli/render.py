@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from vmend.cli.patterns import fold
-from vmend.cli.terminal import Style, Styled, one_line, plural, say, say_wrapped, shell_line, size
+from vmend.cli.terminal import Style, Styled, one_line, say, say_wrapped, shell_line
 from vmend.findings import Finding, RankWeights, Remedy, Report, Severity, Verdict
+from vmend.wording import count, size
 
 VERDICT_STYLES: dict[Verdict, Style] = {
     "ok": "green",
@@ -128,7 +129,7 @@ def _print_verdict(report: Report) -> None:
 def _tally(report: Report) -> str:
     counts = []
     if report.errors:
-        counts.append(plural(len(report.errors), "error"))
+        counts.append(count(len(report.errors), "error"))
         kinds = [{remedy.kind for remedy in error.remedies} for error in report.errors]
         if fixable := sum("repair" in each for each in kinds):
             counts.append(f"{fixable} fixable")
@@ -141,5 +142,5 @@ def _tally(report: Report) -> str:
             "no error in the files" if report.stages["files"] == "passed" else "no verdict"
         )
     if warnings := sum(finding.severity == "warning" for finding in report.findings):
-        counts.append(plural(warnings, "warning"))
+        counts.append(count(warnings, "warning"))
     return ", ".join(counts)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from vmend.cli.terminal import Style, Styled, one_line, plural, say, say_wrapped, shell_line, size
+from vmend.cli.terminal import Style, Styled, one_line, say, say_wrapped, shell_line
+from vmend.wording import count, size
 
 if TYPE_CHECKING:
     from vmend.repair.result import Result
@@ -85,5 +86,5 @@ def _print_files(result: Result) -> None:
     for action in ("written", "copied", "reflinked", "hard-linked", "linked"):
         if files := [file for file in result.files if file.action == action]:
             names = [file.name for file in files]
-            which = ", ".join(names) if len(names) <= 4 else plural(len(names), "file")
+            which = ", ".join(names) if len(names) <= 4 else count(len(names), "file")
             say_wrapped([f"  {action:<12}{size(sum(file.size for file in files)):>10}  "], which)

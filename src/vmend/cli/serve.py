@@ -8,12 +8,13 @@ from dataclasses import replace
 
 from vmend.cli.options import add_gpu, add_json, add_patch, add_vllm, new_parser, split_vllm_flags
 from vmend.cli.render import print_report
-from vmend.cli.terminal import Styled, emit, plural, say, say_wrapped, shell_line
+from vmend.cli.terminal import Styled, emit, say, say_wrapped, shell_line
 from vmend.deployment import Deployment
 from vmend.engine import find_engine
 from vmend.serving.keys import hide_keys, hide_keys_in
 from vmend.serving.launch import become, serve_command
 from vmend.serving.plan import Plan, plan_serving
+from vmend.wording import count
 
 
 def main(argv: list[str]) -> int:
@@ -53,7 +54,7 @@ def _print_plan(plan: Plan, command: list[str], *, refused: bool, dry_run: bool)
     say()
     for choice in plan.choices:
         say_wrapped([Styled("patch", "cyan"), f" {choice.name}: "], choice.why, indent="  ")
-    errors = plural(len(plan.report.errors), "error")
+    errors = count(len(plan.report.errors), "error")
     if refused:
         why = f"{errors} that no patch cures; --force serves all the same"
         say_wrapped([Styled("refused", "red"), ": "], why, indent="  ")

@@ -66,18 +66,6 @@ def shell_line(command: Sequence[str]) -> str:
     return " ".join(map(_quote, command))
 
 
-def size(count: int) -> str:
-    """A number of bytes, as in "1.5 GiB"."""
-    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
-        if count >= 1 << power:
-            return f"{count / (1 << power):.1f} {unit}"
-    return f"{count} B"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """The end of an error message that offers the nearest choice; empty if none is near."""
     from difflib import get_close_matches

@@ -85,10 +85,6 @@ class Flags:
     def tensor_parallel(self) -> int:
         return self._count("tensor-parallel-size")
 
-    @property
-    def pipeline_parallel(self) -> int:
-        return self._count("pipeline-parallel-size")
-
     def _count(self, name: str) -> int:
         count = _scalar(str(self.get(name)))
         return max(count, 1) if isinstance(count, int) else 1

@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 
-from vmend.checkpoint.index import natural_order
 from vmend.checkpoint.modules import layer_of
 from vmend.diagnosis.case import Case
 from vmend.diagnosis.names import leaf_of, module_of
 from vmend.diagnosis.symptoms import Symptom
-from vmend.diagnosis.wording import count, first_sentence, shaped, where
+from vmend.diagnosis.wording import first_sentence, shaped, where
 from vmend.findings import Finding, Role
 from vmend.lint import explain_precision
+from vmend.wording import count, natural_order
 
 _SCALE = re.compile(r"scale|zero_point$|qzeros$")
 _ACTIVATION_SCALE = re.compile(r"input_(global_)?scale$")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from vmend.cards import Card
-from vmend.diagnosis.wording import gib
 from vmend.findings import Finding, RankWeights, Remedy
 from vmend.ledger import Ledger
+from vmend.wording import size
 
 
 def weights_by_rank(ledgers: list[Ledger], card: Card) -> tuple[RankWeights, ...]:
@@ -34,7 +34,7 @@ def too_big(ranks: tuple[RankWeights, ...], card: Card) -> list[Finding]:
         Finding(
             "too-big-for-card",
             "warning",
-            f"a rank holds {gib(most)} of weights, and the {card.name} has {gib(card.memory)}",
+            f"a rank holds {size(most)} of weights, and the {card.name} has {size(card.memory)}",
             fault="flag",
             effect="crashes",
             remedies=(Remedy("flag", "spread the model over more cards with -tp or -pp"),),

@@ -15,7 +15,7 @@ from vmend.diagnosis.symptoms import Symptom
 from vmend.diagnosis.wording import first_sentence, where
 from vmend.findings import Finding
 from vmend.ledger import Failure
-from vmend.lint.wording import first_of
+from vmend.wording import first_of
 
 # What the files could only guess at. The rehearsal reports these itself, or shows them wrong.
 _REPLACED = (

@@ -8,11 +8,10 @@ from collections.abc import Container, Iterable
 from typing import cast
 
 from vmend.checkpoint import Checkpoint
-from vmend.checkpoint.index import natural_order
 from vmend.diagnosis.names import module_of
-from vmend.diagnosis.wording import count
 from vmend.findings import Finding, Role, Severity
 from vmend.ledger import Model, split_at_layer
+from vmend.wording import count, natural_order
 
 # What exporters leave in, and vLLM computes itself, shares, or has no use for.
 _LEFTOVERS = re.compile(

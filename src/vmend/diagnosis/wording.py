@@ -1,4 +1,4 @@
-"""Phrases that many findings share."""
+"""How a tensor's shape and an exception are put into words."""
 
 from __future__ import annotations
 
@@ -10,16 +10,8 @@ from vmend.ledger import Failure
 _MODEL_FILE = re.compile(r"models/(?!utils|interfaces|adapters)")
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def shaped(dtype: str, shape: Sequence[int]) -> str:
     return f"{dtype:<7} {list(shape)}"
-
-
-def gib(size: int) -> str:
-    return f"{size / (1 << 30):.1f} GiB"
 
 
 def where(failure: Failure) -> str:

@@ -8,8 +8,8 @@ from vmend.checkpoint import Quantization
 from vmend.checkpoint.modules import Layer
 from vmend.findings import Finding
 from vmend.lint.kernels import ignores_activation_scale
-from vmend.lint.subject import Subject
-from vmend.lint.wording import UNSET, agree, first_of, in_order
+from vmend.lint.subject import UNSET, Subject
+from vmend.wording import agree, first_of, in_order
 
 _ALSO_CALLED = {
     "weight_scale_inv": ("weight_scale", "scale"),

@@ -11,8 +11,8 @@ from vmend.checkpoint.heads import expert_count
 from vmend.checkpoint.modules import FUSION_OF, WEIGHTS
 from vmend.findings import Finding
 from vmend.lint.indexing import wanted_among
-from vmend.lint.subject import Subject
-from vmend.lint.wording import UNSET, first_of, in_order
+from vmend.lint.subject import UNSET, Subject
+from vmend.wording import first_of, in_order
 
 _DECODER_LAYER = re.compile(r"((?:model|model\.language_model|backbone)\.layers\.)([0-9]{1,6})\.")
 _NUMBER = re.compile(r"\.[0-9]+(?=\.|$)")

@@ -13,7 +13,7 @@ from vmend.checkpoint.modules import Layer, is_embedding
 from vmend.findings import Finding, Severity
 from vmend.lint.exclusions import meant_for, newer_releases, unread_lists
 from vmend.lint.subject import Subject
-from vmend.lint.wording import first_of, in_order
+from vmend.wording import first_of, in_order
 
 # Each setting, with its other spelling if it has one.
 _COMPARED_KEYS = (

@@ -15,7 +15,7 @@ from vmend.findings import Finding
 from vmend.lint.kernels import ignores_activation_scale
 from vmend.lint.subject import Subject
 from vmend.lint.values import FLOAT_DTYPES, decode, flaw_of
-from vmend.lint.wording import count, in_order
+from vmend.wording import count, in_order
 
 # Current quantizers export scales that are less than this far apart.
 MILD_RATIO = 1.25

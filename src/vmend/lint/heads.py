@@ -8,7 +8,7 @@ from vmend.checkpoint import Head
 from vmend.checkpoint.heads import layout_of
 from vmend.findings import Finding
 from vmend.lint.subject import HEAD_IS_UNUSED, Subject
-from vmend.lint.wording import count, first_of
+from vmend.wording import count, first_of
 
 _DROPPED = "transformers builds no MTP module, so fine-tunes, merges and most exports lose it"
 _UNNOTICED = "vLLM may start all the same, with an uninitialised drafter whose drafts are rejected"

@@ -9,7 +9,7 @@ from vmend.checkpoint.documents import setting
 from vmend.checkpoint.modules import GLOBAL_SCALES, WEIGHTS, layer_of
 from vmend.findings import Finding
 from vmend.lint.subject import Subject
-from vmend.lint.wording import count, first_of, in_order
+from vmend.wording import count, first_of, in_order
 
 
 def unindexed_files(subject: Subject) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from vmend.findings import Finding
 from vmend.lint.subject import Subject
-from vmend.lint.wording import count
+from vmend.wording import count
 
 _WRAPPERS = {
     "_orig_mod.": "torch.compile",

@@ -15,7 +15,7 @@ from vmend.findings import Effect, Finding, Remedy
 from vmend.lint.exclusions import explain_precision, newer_releases
 from vmend.lint.linears import Linears
 from vmend.lint.subject import Subject
-from vmend.lint.wording import agree, count, in_order
+from vmend.wording import agree, count, in_order
 
 Mismatch = Literal["not excluded", "excluded", "mixed shards"]
 

@@ -12,7 +12,7 @@ from vmend.findings import Finding
 from vmend.lint.kernels import ACTIVATION_SCALES, ignores_activation_scale, ignores_kv_scales
 from vmend.lint.subject import Subject
 from vmend.lint.values import FLOAT_DTYPES, Flaw, decode, flaw_of
-from vmend.lint.wording import agree, first_of, in_order
+from vmend.wording import agree, first_of, in_order
 
 Kind = Literal["weight", "activation", "KV cache"]
 # What the message says of a scale, and why it does no harm here, if it does none.

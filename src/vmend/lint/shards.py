@@ -12,7 +12,7 @@ from vmend.checkpoint.index import OTHER_WEIGHTS
 from vmend.checkpoint.source import read_range
 from vmend.findings import Finding
 from vmend.lint.subject import Subject
-from vmend.lint.wording import agree, count, first_of, in_order
+from vmend.wording import agree, count, first_of, in_order
 
 _ADVICE = {
     "lfs-pointer": "run `git lfs pull` in the checkpoint's folder",

@@ -9,7 +9,7 @@ from vmend.checkpoint import Checkpoint, Quantization, Tensor
 from vmend.checkpoint.modules import Layer, is_embedding
 from vmend.findings import Finding
 from vmend.lint.subject import Subject
-from vmend.lint.wording import agree, count, in_order
+from vmend.wording import agree, count, in_order
 
 _ANOTHER_FORMAT = "the config describes another format than the one that was written"
 

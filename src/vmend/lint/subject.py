@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from vmend.deployment import Flags
     from vmend.findings import Role, Severity
 
+UNSET = "vLLM checks for missing weights only in unquantized models; it computes with unset memory"
 HEAD_IS_UNUSED = "these flags do not use the MTP head; this is an error once they do"
 
 # Families whose layers are alike, and hand the quantization config to every projection and lm_head.

@@ -9,12 +9,12 @@ from functools import cache
 from vmend.checkpoint.modules import FUSION_OF
 from vmend.errors import RefusedError
 from vmend.findings import Finding
-from vmend.lint.wording import count
 from vmend.repair.draft import Draft
 from vmend.repair.offers import ACTIVATION_SCALES
 from vmend.repair.result import Repair
 from vmend.repair.scalars import is_divisor, is_scalar, is_usable, taking_value, value_of
 from vmend.repair.shard import Piece
+from vmend.wording import count
 
 _EXPERT = re.compile(r"(?<=\.experts\.)[0-9]+(?=\.)")
 _LAYER = re.compile(r"(?<=\.)[0-9]{1,6}(?=\.)")

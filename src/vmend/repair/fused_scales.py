@@ -13,12 +13,12 @@ from dataclasses import dataclass
 
 from vmend.errors import RefusedError
 from vmend.findings import Finding
-from vmend.lint.wording import count
 from vmend.progress import task
 from vmend.repair.draft import Draft
 from vmend.repair.result import Repair
 from vmend.repair.scalars import is_divisor, is_usable, taking_value, value_of
 from vmend.repair.shard import Piece
+from vmend.wording import count
 
 _NAN = 0x7F
 # What each FP8 E4M3 byte below NaN stands for. The top bit is the sign.

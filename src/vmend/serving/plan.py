@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from vmend.catalog.subject import Subject
-from vmend.checkpoint import open_checkpoint
+from vmend.checking.opening import open_drafter, open_target
 from vmend.deployment import Deployment
 from vmend.engine import Engine
 from vmend.findings import Finding, Report
@@ -59,16 +59,7 @@ def plan_serving(
 
 
 def open_subject(deployment: Deployment) -> Subject:
-    flags, base = deployment.flags, deployment.base
-    stored_as = str(flags.get("load-format") or "auto")
-    target = open_checkpoint(
-        deployment.model, base=base, revision=flags.revision, load_format=stored_as
-    )
-    if not flags.drafter:
-        return Subject(target, flags)
-    revision = (flags.speculative or {}).get("revision")
-    drafter = open_checkpoint(flags.drafter, base=base, revision=revision and str(revision))
-    return Subject(target, flags, drafter)
+    return Subject(open_target(deployment), deployment.flags, open_drafter(deployment))
 
 
 def choose_patches(check: Check, subject: Subject, package: Path, own: Sequence[str] = ()) -> Plan:

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from vmend.checkpoint import Checkpoint, open_checkpoint
+from vmend.checking.opening import open_target
+from vmend.checkpoint import Checkpoint
 from vmend.checkpoint.documents import Json
 from vmend.deployment import Deployment
 from vmend.errors import UsageError
@@ -76,7 +77,7 @@ def fix_with(
     checked_with: Json | None = None,
 ) -> Result:
     """`fix`, with a checker that the caller keeps. `checked_with` names it in the record."""
-    source = _open_model(deployment)
+    source = require_folder(open_target(deployment))
     drafter = deployment.flags.drafter
     donor = None if head_from is None else open_donor(head_from, deployment.base)
     # The record travels with the output, so it must hold no key or token.
@@ -107,15 +108,6 @@ def fix_with(
 
     notes = (*_notes(state, deployment, donor, report), *result.notes)
     return replace(result, report=_with_reasons(report, rounds.declined), notes=notes)
-
-
-def _open_model(deployment: Deployment) -> Checkpoint:
-    flags = deployment.flags
-    load_format = str(flags.get("load-format", "auto"))
-    source = open_checkpoint(
-        deployment.model, base=deployment.base, revision=flags.revision, load_format=load_format
-    )
-    return require_folder(source)
 
 
 def _notes(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vmend.deployment import Deployment
 
-CASES = json.loads((Path(__file__).parent / "data" / "cases.json").read_text())
+CASES = json.loads((Path(__file__).parents[1] / "data" / "cases.json").read_text())
 MTP = ("--speculative-config", '{"method":"mtp","num_speculative_tokens":1}')
 OLDEST, NEWEST = "0.24.0", "0.35.0"
 
