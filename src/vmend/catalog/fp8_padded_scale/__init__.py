@@ -1,0 +1,25 @@
+"""Needed when an FP8 layer with a scale for each channel must be padded."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from vmend.catalog.subject import Subject
+    from vmend.findings import Finding
+
+
+def may_cure(finding: Finding, subject: Subject) -> bool:
+    return finding.code == "engine-error" and "Overwriting existing tensor" in finding.message
+
+
+def needed(subject: Subject) -> bool:
+    alignment = 16 * subject.flags.tensor_parallel
+    return any(
+        matrix.dtype == "F8_E4M3"
+        and matrix.shape[0] % alignment != 0
+        and (scale := checkpoint.modules[module].get("weight_scale")) is not None
+        and scale.shape in (matrix.shape[:1], (matrix.shape[0], 1))
+        for checkpoint in filter(None, (subject.target, subject.drafter))
+        for module, matrix in checkpoint.matrices.items()
+    )
