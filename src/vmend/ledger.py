@@ -52,6 +52,7 @@ class Failure:
     ours: bool  # a limit of the rehearsal: a real GPU would not raise this
     role: str = "target"
     site: str = ""  # file:line in vLLM
+    source: str = ""  # that line's text
     frames: list[str] = field(default_factory=list)  # vLLM's, as file:line:function, innermost last
     package: str = ""  # the package that raised
     unimportable: bool = False  # raised because something could not be imported

@@ -88,6 +88,7 @@ def test_a_bias_that_vllm_skips_is_a_warning(oldest, copy):
         ["--max-model-len", "1000000"],
         ["--quantization", "awq"],
         ["--speculative-config", "{method:mtp}"],
+        ["--enable-auto-tool-choice", "--tool-call-parser", "hermez"],
     ],
     ids=" ".join,
 )
@@ -154,6 +155,13 @@ def test_an_export_without_its_processor(either, copy):
         path.unlink()
 
     assert errors(run(either, model)) == ["processor-missing"]
+
+
+def test_a_dtype_that_the_kernel_lacks(oldest, corpus):
+    (error,) = run(oldest, corpus / "llama-llmcompressor0.15-fp8dyn", "--dtype", "float32").errors
+
+    assert (error.fault, error.remedies[0].description) == ("flag", "leave out --dtype")
+    assert "assert out_dtype" in error.notes[0]
 
 
 def test_experts_in_gptq_need_no_biases(either, corpus, tmp_path):

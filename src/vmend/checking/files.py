@@ -9,7 +9,7 @@ from vmend.checking.opening import open_drafter, open_target
 from vmend.checkpoint import Checkpoint
 from vmend.deployment import Deployment, Flags
 from vmend.findings import Finding, Remedy
-from vmend.lint import lint
+from vmend.lint import lint, tokenizer
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Files:
 def read_files(deployment: Deployment, card: Card, *, deep: bool) -> Files:
     flags, target, drafter = deployment.flags, open_target(deployment), open_drafter(deployment)
     findings = _broken_json(flags) + lint(target, flags, card, deep=deep)
+    findings += tokenizer.absent(target, flags)
     if drafter:
         findings += lint(drafter, flags, card, deep=deep, role="drafter")
     return Files(deployment, target, drafter, findings)
@@ -43,6 +44,7 @@ def read_files(deployment: Deployment, card: Card, *, deep: bool) -> Files:
 def _broken_json(flags: Flags) -> list[Finding]:
     """Without this, the file rules would pass over the drafter in silence."""
     text = flags.get("speculative-config")
+    text = " ".join(text) if isinstance(text, list) else text  # the shell split it
     if not isinstance(text, str) or text in ("", "None", "null"):
         return []
     message = f"--speculative-config is not a JSON object: {text}"

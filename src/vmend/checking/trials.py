@@ -17,10 +17,12 @@ from vmend.serving import conditions
 
 # The errors that a tensor-parallel split can cause.
 _OF_A_SPLIT = ("config-rejected", "engine-error", "no-kernel", "shape-mismatch")
+_OF_A_KERNEL = ("engine-error", "no-kernel")
 _ABOUT_SPECULATION = re.compile(r"speculative|method", re.IGNORECASE)
 _SPLITS = (1, 2, 4, 8)
 _CHOOSE_KERNELS = {  # and their defaults
     "attention-backend": None,
+    "dtype": "auto",
     "kv-cache-dtype": "auto",
     "linear-backend": "auto",
     "moe-backend": "auto",
@@ -91,12 +93,20 @@ def blame_the_flags(stage: Stage, findings: list[Finding]) -> list[Finding]:
         stage, "Trying without the drafter", overrides={"speculative_config": None}
     )
 
+    speculative = deployment.flags.speculative
+    uncounted = speculative and "num_speculative_tokens" not in speculative
+    hints = (
+        (Remedy("flag", "set num_speculative_tokens in --speculative-config"),) if uncounted else ()
+    )
+
     def reblamed(finding: Finding) -> Finding:
         if drafter_is_at_fault and not _ABOUT_SPECULATION.search(finding.message):
             message = finding.message.replace("the config", "the drafter's config", 1)
             return replace(finding, message=message, role="drafter")
         message = finding.message.replace("the config", "these flags for this model", 1)
-        return replace(finding, code="flags-rejected", message=message, fault="flag")
+        return replace(
+            finding, code="flags-rejected", message=message, fault="flag", remedies=hints
+        )
 
     return [reblamed(each) if each.code == "config-rejected" else each for each in findings]
 
@@ -106,17 +116,17 @@ def _passes_config(stage: Stage, doing: str, **changes: Any) -> bool:
 
 
 def blame_the_backend(stage: Stage, findings: list[Finding]) -> list[Finding]:
-    """A kernel may be lacking only because a flag rules out those that vLLM would choose."""
+    """A kernel may be lacking, or fail, only because a flag overrules vLLM's own choice."""
     flags = stage.files.deployment.flags
     chosen = [name for name in _CHOOSE_KERNELS if flags.get(name) is not None]
-    if not chosen or all(each.code != "no-kernel" for each in findings):
+    if not chosen or all(each.code not in _OF_A_KERNEL for each in findings):
         return findings
     defaults = {name.replace("-", "_"): _CHOOSE_KERNELS[name] for name in chosen}
     trial = stage.rehearse("Trying the kernels that vLLM would choose", overrides=defaults)
     remedy = Remedy("flag", f"leave out {' and '.join(f'--{name}' for name in chosen)}")
     return [
         replace(each, fault="flag", remedies=(remedy,))
-        if each.code == "no-kernel" and _is_cured(each, trial, ())
+        if each.code in _OF_A_KERNEL and _is_cured(each, trial, ())
         else each
         for each in findings
     ]
@@ -147,12 +157,19 @@ def offer_patches(stage: Stage, findings: list[Finding], ours: Sequence[str]) ->
             patch=name,
         )
         findings = [
-            replace(each, remedies=(*each.remedies, remedy))
+            _with_patch(each, remedy)
             if each.severity == "error" and _is_cured(each, trial, ())
             else each
             for each in findings
         ]
     return findings
+
+
+def _with_patch(finding: Finding, patch: Remedy) -> Finding:
+    """A cure that was proven makes guesses needless, and shows whose fault an exception was."""
+    remedies = (*(each for each in finding.remedies if each.kind != "upgrade"), patch)
+    fault = "vllm" if finding.code == "engine-error" else finding.fault
+    return replace(finding, remedies=remedies, fault=fault)
 
 
 def _is_cured(finding: Finding, trial: Diagnosis, look_alikes: Sequence[str]) -> bool:

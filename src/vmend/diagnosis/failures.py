@@ -23,6 +23,7 @@ _DOING = {
 _INSTALL_HINT = re.compile(r"pip install (?:-U |--upgrade )?[`'\"]?([A-Za-z][\w.\[\]-]*[\w\]])")
 _CHOOSES_A_KERNEL = re.compile(r"/oracle/|/kernels/\w+/__init__|get_attn_backend|_get_scheme_from")
 _SLICES_RAW_WEIGHTS = re.compile(r"(dflash|dspark)\w*(\.py|/\w+\.py)")
+_CUT_INTO_BLOCKS = re.compile(r"divisible by (weight quantization block|128|the group|group)")
 _SIZES_DIFFER = re.compile(r"same reduction dim|shapes cannot be multiplied|Sizes of tensors must")
 _RUNS_THE_PROCESSOR = re.compile(r"hf_processor|get_processor")
 _UPGRADE = Remedy("upgrade", "try another vLLM release: repeat --vllm to compare several")
@@ -193,7 +194,9 @@ def _no_kernel(failure: Failure, case: Case) -> dict[str, Any] | None:
     return {
         "code": "no-kernel",
         "message": f"vLLM has no kernel for this model on {case.card.capability}",
-        "fault": "environment",
+        "fault": "checkpoint"
+        if re.search("divisible|multiple of", failure.text)
+        else "environment",
         "remedies": (Remedy("upgrade", "try another card or release: repeat --gpu or --vllm"),),
         "with_error": f": {quoted(failure)}",
     }
@@ -202,11 +205,10 @@ def _no_kernel(failure: Failure, case: Case) -> dict[str, Any] | None:
 def _rejected_config(failure: Failure, case: Case) -> dict[str, Any] | None:
     if failure.stage != "config":
         return None
-    unknown_model = re.search(r"not supported for now|does not recognize this arch", failure.text)
     return {
         "code": "config-rejected",
         "message": f"vLLM rejects the config: {quoted(failure)}",
-        "remedies": (_UPGRADE,) if unknown_model else (),
+        "remedies": (_UPGRADE,),
     }
 
 
@@ -214,12 +216,20 @@ def _engine_error(failure: Failure, case: Case) -> dict[str, Any]:
     # A check that vLLM makes on purpose speaks of its input. Anything else is an accident.
     deliberate = ("ValueError", "AssertionError", "NotImplementedError", "RuntimeError", "OSError")
     text = f"{failure.kind}: {quoted(failure)}" if failure.text else quoted(failure)
+    notes = (
+        [f"the line that raises it reads `{failure.source}`"]
+        if not failure.text and failure.source
+        else []
+    )
+    notes += ["called from " + ", ".join(_callers(failure))] if _callers(failure) else []
+    if in_blocks := _CUT_INTO_BLOCKS.search(failure.text):
+        notes.insert(0, "a layer's size must be a multiple of its blocks: choose another scheme")
     return {
         "code": "engine-error",
         "message": f"vLLM raises {text}",
         "fault": "checkpoint" if failure.kind in deliberate else "vllm",
-        "remedies": (_UPGRADE,),
-        "notes": ["called from " + ", ".join(_callers(failure))] if _callers(failure) else [],
+        "remedies": () if in_blocks else (_UPGRADE,),
+        "notes": notes,
     }
 
 

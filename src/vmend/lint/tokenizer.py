@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Iterator
 
+from vmend.checkpoint import Checkpoint
 from vmend.checkpoint.documents import LFS_POINTER
 from vmend.checkpoint.source import read_range
+from vmend.deployment import Flags
 from vmend.findings import Finding
 from vmend.lint.configs import wrong_encoding
 from vmend.lint.subject import Subject
 
 _FILES = ("tokenizer.json", "tokenizer_config.json")
+_OF_A_TOKENIZER = re.compile(r"token|vocab|tekken|\.model$")
 
 
 def unreadable(subject: Subject) -> Iterator[Finding]:
@@ -34,3 +38,17 @@ def unreadable(subject: Subject) -> Iterator[Finding]:
                 file=file,
                 notes=("run `git lfs pull` in the checkpoint's folder",),
             )
+
+
+def absent(checkpoint: Checkpoint, flags: Flags) -> list[Finding]:
+    """Not among the rules for a checkpoint, since only one that is served needs a tokenizer."""
+    elsewhere = flags.get("tokenizer") or flags.get("skip-tokenizer-init")
+    if (
+        elsewhere
+        or checkpoint.folder is None
+        or any(map(_OF_A_TOKENIZER.search, checkpoint.top_files))
+    ):
+        return []
+    message = "the checkpoint has no tokenizer, which vLLM's API server needs"
+    note = "copy its files from the base model, or name that model with --tokenizer"
+    return [Finding("tokenizer-missing", "warning", message, effect="crashes", notes=(note,))]

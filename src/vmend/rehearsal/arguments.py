@@ -54,6 +54,7 @@ def inspect_models_in_process() -> None:
 def engine_config(request: Request, ledger: Ledger) -> Any:
     args = serve_parser().parse_args(["serve", request.model, *request.args])
     locate("validate_parsed_serve_args", *_CLI_ARGS)(args)
+    _validate_tool_parser(args)
     args.model = request.model
     vars(args).update(request.overrides)
     _use_stand_ins(args, request.folders)
@@ -72,6 +73,16 @@ def engine_config(request: Request, ledger: Ledger) -> Any:
         if _INSPECTION_ERRORS and "failed to be inspected" in str(error):
             raise _INSPECTION_ERRORS[0] from _INSPECTION_ERRORS[0].__cause__
         raise
+
+
+def _validate_tool_parser(args: argparse.Namespace) -> None:
+    """The API server does this before it starts an engine. A plugin may add parsers."""
+    if args.enable_auto_tool_choice and not args.tool_parser_plugin:
+        known = locate("ToolParserManager", "vllm.tool_parsers").list_registered()
+        if args.tool_call_parser not in known:
+            raise FlagsRejectedError(
+                f"invalid tool call parser: {args.tool_call_parser} (known: {', '.join(known)})"
+            )
 
 
 def _use_stand_ins(args: argparse.Namespace, folders: dict[str, str]) -> None:

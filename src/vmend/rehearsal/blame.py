@@ -41,6 +41,7 @@ def describe(error: BaseException, stage: str, role: str) -> Failure:
         text=text if len(text) <= _MAX_TEXT else f"{text[: _MAX_TEXT - 500]} ... {text[-500:]}",
         ours=is_ours(error),
         site=f"{_file(frames[-1][0])}:{frames[-1][1]}" if frames else "",
+        source=_source(*frames[-1]) if frames else "",
         frames=[f"{_file(frame)}:{line}:{frame.f_code.co_name}" for frame, line in frames[-12:]],
         package=_package(raiser[0]) if (raiser := _raiser(root)) else "",
         unimportable=isinstance(error, ImportError) or _is_unimportable(error),
@@ -83,8 +84,11 @@ def _is_ours(error: BaseException) -> bool:
     since = frames[frames.index(raiser) :]
     if any(_within(_module(frame), _NEEDS_HARDWARE) for frame, _ in since):
         return True
-    source = linecache.getline(raiser[0].f_code.co_filename, raiser[1])
-    return isinstance(error, AssertionError) and bool(_ASKS_FOR_THE_DEVICE.search(source))
+    return isinstance(error, AssertionError) and bool(_ASKS_FOR_THE_DEVICE.search(_source(*raiser)))
+
+
+def _source(frame: FrameType, line: int) -> str:
+    return linecache.getline(frame.f_code.co_filename, line).strip()
 
 
 def _is_unimportable(error: BaseException) -> bool:
