@@ -17,6 +17,8 @@ from vmend.rehearsal.hollow.flow import Flow
 from vmend.rehearsal.hollow.storage import peek, unobserved
 
 _EXPERT_NUMBER = re.compile(r"(?<=experts\.)\d+(?=\.)")
+# Some loaders end by checking that every parameter was filled.
+_COUNTS_GAPS = re.compile(r"not in the checkpoint|not initialized from|not loaded from")
 _PROOF = 3  # experts that must fail alike before their peers are taken to do the same
 
 
@@ -37,6 +39,9 @@ class Feeder:
             try:
                 loaded = load_weights(self._hand_over(pending))
             except Exception as error:
+                if self._drained and not self.failures and _COUNTS_GAPS.search(str(error)):
+                    self.failures, self.reached_the_end = [self._describe(error, None)], True
+                    return None
                 culprit = self._culprit(error, pending)
                 failure = self._describe(error, culprit)
                 if culprit is None or failure.ours:
