@@ -50,6 +50,13 @@ def _measure(topic: str) -> bool:
     return met
 
 
+def _in_a_fork(topic: str) -> bool:
+    """A command inherits the peak memory of what starts it, so no topic may grow this process."""
+    if child := os.fork():
+        return os.waitpid(child, 0)[1] == 0
+    os._exit(0 if _measure(topic) else 1)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("topic", nargs="*", help=f"{', '.join(topics())} (default: all)")
@@ -59,7 +66,7 @@ def main() -> int:
     os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", VLLM_HOST_IP="127.0.0.1")
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores\n")
     print("| Work | Ratio | Target | Measured | Baseline |\n|---|--:|---|--:|---|", flush=True)
-    met = [_measure(topic) for topic in chosen]
+    met = [_in_a_fork(topic) for topic in chosen]
     return 0 if all(met) else 1
 
 

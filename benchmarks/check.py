@@ -26,18 +26,22 @@ def floor() -> float:
 
 
 def measure(scratch: Path) -> Iterator[Ratio]:
-    least = floor()
-    yield Ratio("`check`, 27B with MTP", _seconds(dense(scratch), *MTP), least, FLOOR, 1.5)
-    yield Ratio("`check`, MoE of 74,739 tensors", _seconds(moe(scratch)), least, FLOOR, 2)
-    huge, name = (trillion(scratch), "-tp", "8"), "`check`, 1T MoE of 312,444 tensors, TP 8"
-    yield Ratio(name, _seconds(*huge), least, FLOOR, 4)
+    before, huge = floor(), (trillion(scratch), "-tp", "8")
+    times = {
+        "`check`, 27B with MTP": (_seconds(dense(scratch), *MTP), 1.5),
+        "`check`, MoE of 74,739 tensors": (_seconds(moe(scratch)), 2),
+        "each further case of a `--batch`": (_per_case(scratch), 0.15),
+        "`check`, 1T MoE of 312,444 tensors, TP 8": (_seconds(*huge), 4),
+    }
+    least = min(before, floor())  # a floor taken in a slow minute would flatter every ratio
+    for name, (seconds, target) in times.items():
+        yield Ratio(name, seconds, least, FLOOR, target)
     peak = _peak_bytes([*CHECK, *huge]) / 1e9
     yield Ratio("its memory, all processes together", peak, 2.5, "the limit", 1, unit="GB")
-    yield Ratio("each further case of a `--batch`", _per_case(scratch), least, FLOOR, 0.15)
 
 
 def _seconds(*arguments: str | Path) -> float:
-    usage = run([*CHECK, *arguments], repeat=3)
+    usage = run([*CHECK, *arguments], repeat=2)
     report = json.loads(usage.stdout)
     if not report["complete"]:
         raise RuntimeError(f"not every stage ran: {usage.stdout}")
