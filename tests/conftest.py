@@ -19,6 +19,16 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.vllm)
 
 
+def pytest_collection_finish(session):
+    """Install before any test has changed the environment, and so that their order is free."""
+    from vmend.engine import find_engine
+
+    wanted = any(item.get_closest_marker("vllm") for item in session.items)
+    if wanted and not session.config.option.collectonly:
+        for release in ("0.24.0", "0.35.0"):
+            find_engine(release)
+
+
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     """The unpacked corpus, with cases.json. Shared: copy a checkpoint before you edit it."""
