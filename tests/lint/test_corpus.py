@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 from linting import MTP, findings, only
+from rehearsing import CASES
 
 from vmend.deployment import Deployment
 
-CASES = json.loads((Path(__file__).parents[1] / "data" / "cases.json").read_text())
 # Faults of vLLM's environment or code, which leave no trace in the files.
 BEYOND_FILES = ("quark", "backend", "dflash")
 

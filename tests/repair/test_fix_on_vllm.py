@@ -1,10 +1,10 @@
 """`fix` against the official releases. One test a release and case, grouped by release."""
 
 import json
-from pathlib import Path
 
 import pytest
 from checkpoints import copy_checkpoint, edit_json, edit_tensors, read_tensors
+from rehearsing import CASES
 from repairs import DONOR, HEADLESS, MTP, RELEASES, assert_sound, fingerprint, stack_experts
 from repairs import vmend as run_vmend
 
@@ -12,7 +12,6 @@ from vmend.deployment import Deployment
 from vmend.verbs.check import Checker
 from vmend.verbs.fix import fix_with
 
-CASES = json.loads((Path(__file__).parents[1] / "data" / "cases.json").read_text())
 # What no lossless edit of the model's own files can cure, and the errors that may be left of it.
 BEYOND_REPAIR = {
     "indexed-shard-missing": {"shard-missing"},

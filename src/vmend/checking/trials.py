@@ -137,7 +137,7 @@ def worth_trying(stage: Stage, findings: Sequence[Finding]) -> list[str]:
     files, rehearsers = stage.files, stage.rehearsers
     names = conditions.candidates(findings, files.target, files.deployment.flags, files.drafter)
     names = [name for name in names if name not in rehearsers.patches]
-    return conditions.unfixed(names, rehearsers.engine.package) if names else []
+    return conditions.unfixed(names, rehearsers.engine.package)
 
 
 def offer_patches(stage: Stage, findings: list[Finding], ours: Sequence[str]) -> list[Finding]:
