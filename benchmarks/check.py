@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.models import dense, moe
 from benchmarks.ratios import VMEND, Ratio, run
 from benchmarks.trillion import trillion
-from vmend.engine import find_engine
+from vmend.installs import find_install
 
 RELEASE = "0.24.0"
 CHECK = (VMEND, "check", "--json", "--vllm", RELEASE, "--gpu", "h100")
@@ -21,7 +21,7 @@ CORPUS = Path(__file__).parent.parent / "tests" / "data"
 
 
 def floor() -> float:
-    python = find_engine(RELEASE).python
+    python = find_install(RELEASE).python
     return run([python, "-c", "import vllm.v1.worker.gpu_worker"], repeat=3).seconds
 
 

@@ -11,7 +11,7 @@ from benchmarks.models import dense, moe
 from benchmarks.ratios import VMEND, Ratio, Usage, best_time, run
 from benchmarks.trillion import trillion
 from vmend.checkpoint import Tensor, open_checkpoint
-from vmend.lint.blocks import scan
+from vmend.rules.files.blocks import scan
 
 STATIC = (VMEND, "check", "--json", "--static", "--gpu", "h100")
 READING = "just reading the scales"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.ratios import VMEND, Ratio, run
-from vmend.engine import Engine, find_engine
+from vmend.installs import Install, find_install
 from vmend.patching import catalogue, overlay
 from vmend.patching.core.model import Change
 from vmend.patching.diffing import unified_diff
@@ -47,7 +47,7 @@ print(spent, time.perf_counter() - start - spent)
 
 
 def measure(scratch: Path) -> Iterator[Ratio]:
-    engine = find_engine(RELEASE)
+    engine = find_install(RELEASE)
     overlay.export(catalogue(), scratch / "overlay")
     stock = {
         "VLLM_CACHE_ROOT": str(scratch / "cache"),
@@ -75,7 +75,7 @@ def measure(scratch: Path) -> Iterator[Ratio]:
     yield Ratio("`vmend patch status` of 100 patches", judged.seconds, 0.5, "0.5 s", target=1)
 
 
-def _hundred_patches(engine: Engine, scratch: Path) -> Path:
+def _hundred_patches(engine: Install, scratch: Path) -> Path:
     """Each adds a comment above one `return` in a model's file."""
     rng = random.Random(0)
     files = sorted((engine.package / "model_executor" / "models").glob("*.py"))

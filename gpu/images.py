@@ -25,7 +25,7 @@ from gpu.lab import (
     side_by_side,
     speculate,
 )
-from vmend.serving.client import NoAnswerError
+from vmend.probe.client import NoAnswerError
 
 UNPADDED = speculate(method="mtp", num_speculative_tokens=2, disable_padded_drafter_batch=True)
 # An image is 144 tokens, so it shares three steps with the requests that decode.

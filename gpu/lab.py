@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vmend.serving.client import Client, NoAnswerError
+from vmend.probe.client import Client, NoAnswerError
 
 VMEND = [sys.executable, "-m", "vmend"]
 STOCK = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"]

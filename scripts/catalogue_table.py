@@ -14,8 +14,8 @@ import zipfile
 from itertools import groupby
 from pathlib import Path
 
-from vmend.engine.interpreter import engine_at
-from vmend.engine.releases import parse_release
+from vmend.installs.interpreter import install_at
+from vmend.knowledge.releases import parse_release
 from vmend.patching import catalogue, judge
 
 RELEASES = ["0.22.1", "0.23.0", "0.24.0", "0.25.0", "0.25.1", "0.26.0", "0.27.0", "0.27.1"]
@@ -49,7 +49,7 @@ def states(source: str, *, by_site: bool) -> tuple[str, dict[str, str]]:
         if not package.is_dir():
             sys.exit(f"{source} is neither a release number nor a folder that holds vllm/")
         statuses = judge(catalogue(), package)
-        version = engine_at(Path(sys.executable), package).version
+        version = install_at(Path(sys.executable), package).version
     if by_site:
         return version, {
             f"{s.name}: {site.label}": site.state for s in statuses for site in s.sites

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from vmend.engine import find_engine
+from vmend.installs import find_install
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 RELEASES = ("0.24.0", "0.35.0")
@@ -59,7 +59,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         wheel = build_wheel(Path(scratch))
         for release in RELEASES:
-            changed = packages_changed(wheel, find_engine(release).python)
+            changed = packages_changed(wheel, find_install(release).python)
             print(
                 f"beside vLLM {release}: changes {', '.join(changed) or 'no package'}", flush=True
             )

@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from vmend.deployment import Deployment
-from vmend.verbs.check import Checker
+from vmend.knowledge.releases import SUPPORTED
+from vmend.workflows.check import check_with
+from vmend.workflows.checker import Checker
 
-RELEASES = ["0.24.0", "0.25.1", "0.26.0", "0.27.1", *(f"0.{minor}.0" for minor in range(28, 36))]
 VERDICTS = ("ok", "misloads", "crashes", "unknown")
 DATA = Path(__file__).parent.parent / "tests" / "data"
 
@@ -29,7 +30,7 @@ def check(corpus: Path, release: str, gpu: str) -> Reports:
     cases = json.loads((DATA / "cases.json").read_text())
     deployments = {c["name"]: Deployment(c["model"], tuple(c["args"]), base=corpus) for c in cases}
     with Checker(vllm=release, gpu=gpu, deep=True, offer_patches=False) as checker:
-        return {name: checker.check(each).to_dict() for name, each in deployments.items()}
+        return {name: check_with(checker, each).to_dict() for name, each in deployments.items()}
 
 
 def unfinished(reports: Reports) -> list[str]:
@@ -62,7 +63,7 @@ def print_changes(results: dict[str, Reports]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("releases", nargs="*", metavar="RELEASE", default=RELEASES)
+    parser.add_argument("releases", nargs="*", metavar="RELEASE", default=SUPPORTED)
     parser.add_argument("--gpu", default="h100")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

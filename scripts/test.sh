@@ -9,6 +9,7 @@ export PATH="$PWD/.venv/bin:$PATH"
 
 ruff check .
 ruff format --check .
+lint-imports --no-logo
 mypy
 # A file's tests share an imported vLLM, so they stay in one worker.
 pytest --numprocesses 2 --dist loadfile "$@"

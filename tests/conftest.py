@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from vmend.workflows.checker import Checker
+
 pytest.register_assert_rewrite("rehearsing")
 
 DATA = Path(__file__).parent / "data"
@@ -21,12 +23,12 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish(session):
     """Install before any test has changed the environment, and so that their order is free."""
-    from vmend.engine import find_engine
+    from vmend.installs import find_install
 
     wanted = any(item.get_closest_marker("vllm") for item in session.items)
     if wanted and not session.config.option.collectonly:
         for release in ("0.24.0", "0.35.0"):
-            find_engine(release)
+            find_install(release)
 
 
 @pytest.fixture(scope="session")
@@ -42,16 +44,14 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="session")
 def engine():
     """engine("0.24.0") is that official release, installed on first use. It never skips."""
-    from vmend.engine import find_engine
+    from vmend.installs import find_install
 
-    return find_engine
+    return find_install
 
 
 @pytest.fixture(scope="session")
 def checker():
     """checker("0.24.0", gpu="h100") is a Checker that imports vLLM once for the whole run."""
-    from vmend.verbs.check import Checker
-
     made = {}
 
     def get(release, gpu="h100", *, offer_patches=False):

@@ -3,26 +3,27 @@
 The names in `__all__` are the whole Python API. Every submodule is private.
 """
 
-__version__ = "0.1.0"
+from vmend.version import __version__ as __version__
+
 __all__ = ["Finding", "Remedy", "Report", "VmendError", "check", "fix", "graft"]
 
 # Spelled out because importing `typing` would slow `vmend --help`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from vmend.errors import VmendError
-    from vmend.findings import Finding, Remedy, Report
-    from vmend.verbs.check import check
-    from vmend.verbs.fix import fix
-    from vmend.verbs.graft import graft
+    from vmend.report import Finding, Remedy, Report
+    from vmend.workflows.check import check
+    from vmend.workflows.fix import fix
+    from vmend.workflows.graft import graft
 
 _HOMES = {
-    "Finding": "findings",
-    "Remedy": "findings",
-    "Report": "findings",
+    "Finding": "report",
+    "Remedy": "report",
+    "Report": "report",
     "VmendError": "errors",
-    "check": "verbs.check",
-    "fix": "verbs.fix",
-    "graft": "verbs.graft",
+    "check": "workflows.check",
+    "fix": "workflows.fix",
+    "graft": "workflows.graft",
 }
 
 

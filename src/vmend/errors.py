@@ -21,7 +21,7 @@ class RefusedError(VmendError):
     exit_status = 1
 
 
-class NoEngineError(VmendError):
+class NoVllmError(VmendError):
     """No usable vLLM is at hand."""
 
     exit_status = 3

@@ -1,9 +1,12 @@
-"""Small pieces of sentences."""
+"""Small pieces of sentences, and text that is safe to print."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence, Sized
+
+# Control characters (but tab and newline), marks that reorder text, and undecodable bytes.
+_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def count(number: int, noun: str) -> str:
@@ -22,6 +25,10 @@ def first_of(names: Sequence[str]) -> str:
     return names[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
 
 
+def some_files(files: list[str]) -> str:
+    return ", ".join(files) if len(files) <= 2 else f"{files[0]} and {len(files) - 1} more files"
+
+
 def agree(names: Sized, singular: str, plural: str) -> str:
     return singular if len(names) == 1 else plural
 
@@ -34,3 +41,12 @@ def natural_order(name: str) -> list[str | int]:
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(names, key=natural_order))
+
+
+def printable(text: str) -> str:
+    """The text, with whatever a terminal would obey spelled out as an escape."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")

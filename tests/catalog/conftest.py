@@ -10,13 +10,16 @@ import pytest
 
 from vmend.deployment import Deployment
 from vmend.patching import catalogue, overlay_environment
-from vmend.verbs.check import Checker
+from vmend.workflows.check import check_with
+from vmend.workflows.checker import Checker
 
 
 @pytest.fixture(scope="session")
 def stock(checker):
     """stock("0.24.0", model, *flags) is the report on that official release."""
-    return lambda release, model, *flags: checker(release).check(Deployment(str(model), flags))
+    return lambda release, model, *flags: check_with(
+        checker(release), Deployment(str(model), flags)
+    )
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +30,7 @@ def mended(engine):
     def check(release, model, *flags):
         if release not in made:
             made[release] = Checker(vllm=release, gpu="h100", patches=names, offer_patches=False)
-        return made[release].check(Deployment(str(model), flags))
+        return check_with(made[release], Deployment(str(model), flags))
 
     yield check
     for each in made.values():
@@ -36,15 +39,14 @@ def mended(engine):
 
 @pytest.fixture(scope="session")
 def observed(engine, tmp_path_factory):
-    """observed("0.24.0", entry) is what the entry's reproduction_in_vllm.py saw in that release."""
+    """observed("0.24.0", entry) is what the entry's script in in_vllm/ saw in that release."""
 
     @cache
     def observe_all(release):
         found, scratch = engine(release), tmp_path_factory.mktemp("observed")
         environment = overlay_environment(catalogue(), found.package, os.environ)
-        scripts = (patch.path.with_name("reproduction_in_vllm.py") for patch in catalogue())
-        command = [found.python, Path(__file__).with_name("observe.py"), scratch]
-        command += [script for script in scripts if script.exists()]
+        here = Path(__file__).parent
+        command = [found.python, here / "observe.py", scratch, *here.glob("in_vllm/*.py")]
         subprocess.run(command, env={**environment, "HF_HUB_OFFLINE": "1"}, check=True)
         return json.loads((scratch / "observed.json").read_text())
 

@@ -1,4 +1,4 @@
-"""Run each reproduction_in_vllm.py in one patched vLLM, which is imported only once.
+"""Run the scripts of in_vllm/ in one patched vLLM, which is imported only once.
 
 usage: python observe.py SCRATCH SCRIPT...
 """
@@ -30,5 +30,5 @@ def observe(script, scratch):
 
 if __name__ == "__main__":
     scratch, *scripts = map(Path, sys.argv[1:])
-    seen = {script.parent.name: observe(str(script), scratch) for script in scripts}
+    seen = {script.stem: observe(str(script), scratch) for script in scripts}
     (scratch / "observed.json").write_text(json.dumps(seen))

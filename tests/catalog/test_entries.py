@@ -8,20 +8,21 @@ from pathlib import Path
 
 import pytest
 
+from vmend.catalog.entries import candidates, conditions, needed
 from vmend.deployment import Deployment
-from vmend.findings import Finding
 from vmend.patching import catalogue, judge
-from vmend.serving.conditions import candidates, conditions, needed
-from vmend.serving.plan import open_subject
+from vmend.report import codes
+from vmend.workflows.checker import Checker
 
 ROOT = Path(__file__).parents[2]
 RELEASES = ("0.24.0", "0.35.0")
 
 
-def test_an_entry_has_a_patch_a_condition_and_a_description():
+def test_an_entry_has_a_patch_a_condition_a_description_and_tests():
     assert {patch.name for patch in catalogue()} == set(conditions())
     for patch in catalogue():
         assert patch.reason and patch.drop_when
+        assert Path(__file__).with_name(f"test_{patch.path.parent.name}.py").exists()
         description = patch.path.with_name("README.md").read_text()
         for heading in ("## Symptom", "## Cause", "## Fix", "## Needed when"):
             assert heading in description, patch.name
@@ -48,7 +49,7 @@ def test_conditions_on_the_corpus_hold_only_where_the_fault_is(corpus):
     found = {}
     for case in json.loads((corpus / "cases.json").read_text()):
         deployment = Deployment(case["model"], tuple(case["args"]), base=corpus)
-        for name in needed(open_subject(deployment)):
+        for name in needed(Checker(static=True).subject(deployment)):
             found.setdefault(name, set()).add(case["name"])
     assert found["draft-head-precision"] == {
         "head-under-wrong-key",
@@ -69,21 +70,21 @@ def test_conditions_on_the_corpus_hold_only_where_the_fault_is(corpus):
 
 
 @pytest.mark.parametrize(
-    ("code", "role", "found", "expected"),
+    ("error", "expected"),
     [
-        ("precision-mismatch", "drafter", "BF16 [8, 8]", ["draft-head-precision"]),
-        ("precision-mismatch", "drafter", "F8_E4M3 [8, 8]", []),
-        ("precision-mismatch", "target", "BF16 [8, 8]", []),
-        ("bad-scale", "drafter", None, []),
-        ("head-missing", "drafter", None, []),
+        (
+            codes.PrecisionMismatch("", role="drafter", stored_dtype="BF16"),
+            ["draft-head-precision"],
+        ),
+        (codes.PrecisionMismatch("", role="drafter", stored_dtype="F8_E4M3"), []),
+        (codes.PrecisionMismatch("", role="target", stored_dtype="BF16"), []),
+        (codes.BadScale("", role="drafter"), []),
+        (codes.HeadMissing("", role="drafter"), []),
     ],
 )
-def test_only_an_entry_that_may_cure_an_error_is_worth_a_rehearsal(
-    corpus, code, role, found, expected
-):
+def test_only_an_entry_that_may_cure_an_error_is_worth_a_rehearsal(corpus, error, expected):
     mtp = "--speculative-config", '{"method": "mtp"}'
-    subject = open_subject(Deployment("bf16-head-on-fp8", mtp, base=corpus))
+    subject = Checker(static=True).subject(Deployment("bf16-head-on-fp8", mtp, base=corpus))
     assert needed(subject) == ["draft-head-precision"]
-    error = Finding(code, "error", "", role=role, found=found)
-    assert candidates([error], subject.target, subject.flags) == expected
-    assert candidates([replace(error, severity="warning")], subject.target, subject.flags) == []
+    assert candidates([error], subject) == expected
+    assert candidates([replace(error, severity="warning")], subject) == []

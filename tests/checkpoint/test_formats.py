@@ -7,8 +7,8 @@ import pytest
 from quant_formats import BLOCKS, EXPERTS, MODULES, block_with, read_block
 
 from vmend.checkpoint.formats import read_quantization
-from vmend.checkpoint.modules import Layer
 from vmend.errors import RefusedError
+from vmend.knowledge.layers import Layer
 
 HEAD = [module for module in MODULES if module.startswith("mtp.")]
 SIDE_FILE = "hf_quant_config.json"

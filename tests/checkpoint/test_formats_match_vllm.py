@@ -10,7 +10,7 @@ import pytest
 from checkpoints import filled, write_checkpoint
 from quant_formats import BLOCKS, MODULES, block_with, read_block
 
-from vmend.checkpoint.modules import group_layers
+from vmend.knowledge.layers import group_layers
 
 RELEASES = ("0.24.0", "0.35.0")
 LAYERS = group_layers(MODULES, MODULES)

@@ -8,8 +8,9 @@ import pytest
 from safetensors import deserialize
 
 from vmend.checkpoint import open_checkpoint
-from vmend.checkpoint.header import DTYPE_BITS, parse_shard, read_header
+from vmend.checkpoint.header import parse_shard, read_header
 from vmend.errors import InputError
+from vmend.knowledge.dtypes import DTYPE_BITS
 
 ODD_VALUES = [-1, 0, 3, 1.0, 2**64, "4", None, [], {}, [1], [0, 0], "F33", "f32", float("nan")]
 
@@ -99,7 +100,7 @@ def test_we_agree_with_the_safetensors_library(seed):
 )
 def test_a_broken_file_says_what_it_is(raw, code, reason):
     problem = parse(raw).problem
-    assert problem.code == code
+    assert problem.finding.code == code
     assert reason in problem.reason
 
 

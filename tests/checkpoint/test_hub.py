@@ -8,12 +8,14 @@ from checkpoints import copy_checkpoint, filled, read_tensors, write_shard
 from huggingface_hub import constants
 from mock_hub import COMMIT, REPO, serving
 
-from vmend.cards import CARDS
 from vmend.checkpoint import hub_client, open_checkpoint
 from vmend.checkpoint.hub import Repository
+from vmend.checkpoint.sparse_copy import local_folder
 from vmend.deployment import Deployment
 from vmend.errors import InputError
-from vmend.lint import lint
+from vmend.rehearsal.cards import choose_card
+from vmend.rules.files import checkpoint_findings
+from vmend.rules.subject import Subject
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +53,9 @@ def cache_snapshot(cache, folder, commit=COMMIT):
 
 
 def findings(checkpoint, **options):
-    return lint(checkpoint, Deployment(REPO).flags, CARDS["h100"], **options)
+    return checkpoint_findings(
+        Subject(Deployment(REPO), checkpoint, None, choose_card("h100"), **options), "target"
+    )
 
 
 @pytest.mark.parametrize("lacks", [None, "has_api", "tells_sizes"])
@@ -90,7 +94,7 @@ def test_the_hollow_copy_has_what_vllm_needs_and_no_weights(hub, tmp_path):
         (hub.folder / name).parent.mkdir(exist_ok=True)
         (hub.folder / name).write_text("{}")
     write_shard(hub.folder / "onnx/model.safetensors", {"w": filled("U8", 1)})
-    folder = open_checkpoint(REPO).local_folder(tmp_path / "scratch")
+    folder = local_folder(open_checkpoint(REPO), tmp_path / "scratch")
     assert {*open_checkpoint(str(folder)).files} == wanted
     real = read_tensors(hub.folder)
     for name, tensor in read_tensors(folder).items():

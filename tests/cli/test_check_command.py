@@ -61,6 +61,7 @@ def test_static_imports_nothing_heavy(corpus):
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert not imported & {"rich", "yaml", "huggingface_hub", "filelock", "torch", "vllm"}
+    assert not imported & {"vmend.installs", "vmend.patching", "vmend.rehearsal.client"}
 
 
 def test_the_model_and_flags_from_a_config_file(check, corpus, tmp_path):

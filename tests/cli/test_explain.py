@@ -1,50 +1,42 @@
-import ast
 import json
 import re
 import runpy
 from pathlib import Path
-from typing import get_args, get_type_hints
 
 import pytest
 
 import vmend
-from vmend.checkpoint.header import Problem
 from vmend.cli import main
-from vmend.explain import pages
+from vmend.report import codes
+from vmend.report.finding import CODES, Typed
+from vmend.report.pages import pages
 
 SOURCE = Path(vmend.__file__).parent
 SCRIPT = Path(__file__).parents[2] / "scripts/write_findings_doc.py"
 
 
-def code_expressions(node):
-    """The ways in which the source names a finding's code."""
-    if isinstance(node, ast.Call):
-        called = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
-        if called in ("Finding", "finding"):
-            yield from node.args[:1]
-        if called in ("Finding", "replace"):
-            yield from (keyword.value for keyword in node.keywords if keyword.arg == "code")
-    elif isinstance(node, ast.Dict):
-        pairs = zip(node.keys, node.values, strict=True)
-        yield from (value for key, value in pairs if getattr(key, "value", None) == "code")
+def test_every_page_has_a_registered_code():
+    assert set(CODES) == set(pages())
+    assert CODES["bad-scale"] is codes.BadScale
 
 
-def codes_in_the_source():
-    yield from get_args(get_type_hints(Problem)["code"])
-    for path in SOURCE.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            for code in code_expressions(node):
-                branches = [code.body, code.orelse] if isinstance(code, ast.IfExp) else [code]
-                yield from (each.value for each in branches if isinstance(each, ast.Constant))
+@pytest.mark.parametrize("code", ["bad-scale", "has-no-page"])
+def test_the_registry_refuses_a_code_that_is_taken_or_has_no_page(code):
+
+    with pytest.raises(TypeError, match=code):
+        type("New", (Typed,), {}, code=code)
 
 
-def test_the_pages_are_those_of_the_codes_in_the_source():
-    assert set(codes_in_the_source()) == set(pages())
+def test_no_rule_makes_a_finding_from_a_bare_string():
+    makers = [
+        path.name for path in SOURCE.rglob("*.py") if re.search(r"\bFinding\(", path.read_text())
+    ]
+    assert makers == ["finding.py"]
 
 
 def test_every_page_is_headed_by_its_code_and_a_title():
     for code, page in pages().items():
-        heading = (SOURCE / f"explain/{code}.md").read_text().partition("\n")[0]
+        heading = (SOURCE / f"report/pages/{code}.md").read_text().partition("\n")[0]
         assert page.title
         assert heading == f"# {code}: {page.title}"
 

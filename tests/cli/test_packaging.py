@@ -21,9 +21,8 @@ def test_the_wheel_holds_every_file_that_vmend_uses(wheel):
     source = CHECKOUT / "src"
     files = (path for path in (source / "vmend").rglob("*") if path.is_file())
     expected = {str(path.relative_to(source)) for path in files if path.suffix != ".pyc"}
-    only_for_tests = {name for name in expected if "/reproduction" in name}
     with zipfile.ZipFile(wheel) as archive:
-        assert expected - set(archive.namelist()) == only_for_tests
+        assert expected - set(archive.namelist()) == set()
 
 
 @pytest.mark.parametrize("release", script.RELEASES)

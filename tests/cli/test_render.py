@@ -4,10 +4,11 @@ from vmend.cli.matrix import print_matrix
 from vmend.cli.render import print_report
 from vmend.deployment import Deployment
 from vmend.deployment.entries import Entry
-from vmend.findings import STAGES, Finding, RankWeights, Remedy, Report
-from vmend.verbs.fleet import Outcome
+from vmend.report import Finding, RankWeights, Remedy, Report
+from vmend.report.stage import all_stages
+from vmend.workflows.batch import Outcome
 
-OK = Report("./my model", dict.fromkeys(STAGES, "passed"), vllm="0.24.0", gpu="sm90")
+OK = Report("./my model", all_stages("passed"), vllm="0.24.0", gpu="sm90")
 MISMATCH = Finding(
     "precision-mismatch",
     "error",

@@ -6,6 +6,7 @@ import pytest
 from vmend.cli import terminal
 from vmend.cli.patterns import fold
 from vmend.cli.terminal import Styled
+from vmend.deployment import Command
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +31,7 @@ def test_colour_is_for_terminals_and_no_color_wins(capsys, monkeypatch):
 
 def test_a_command_survives_being_pasted():
     words = ["a b", "it's", '{"k": "$HOME"}', "`id`;*", "", "é", "two\nlines\\", "\x1b'", "\udcff"]
-    line = terminal.shell_line(["printf", "%s\\0", *words])
+    line = str(Command(("printf", "%s\\0", *words)))
     assert line.isprintable()
     echoed = subprocess.check_output(["bash", "-c", line])
     assert echoed.split(b"\0")[:-1] == [os.fsencode(word) for word in words]

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from vmend.deployment.compose import read_compose
+from vmend.deployment.readers.compose import read_compose
 from vmend.errors import InputError
 
 

@@ -68,20 +68,6 @@ def test_switches_lists_and_negative_numbers():
     assert flags.get("port", 8000) == 8000
 
 
-@pytest.mark.parametrize(
-    ("args", "pooling"),
-    [
-        ("--runner pooling", True),
-        ("--convert embed", True),
-        ("--runner generate", False),
-        ("--convert none", False),
-        ("", False),
-    ],
-)
-def test_pooling(args, pooling):
-    assert Flags(args.split()).pooling is pooling
-
-
 def test_nonsense_is_left_for_vllm_to_reject():
     flags = Flags(["-sc", "{broken", "-tp", "many", "-pp", "--revision"])
     assert (flags.speculative, flags.revision) == (None, None)

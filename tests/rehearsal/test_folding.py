@@ -1,13 +1,16 @@
 """Only one layer of each kind is rehearsed. That must cost no finding."""
 
+from functools import partial
+
 import pytest
 from checkpoints import edit_json
 from rehearsing import assert_healthy, run
 from sparse import read_shapes, write_shapes
 
-from vmend.checking.files import read_files
-from vmend.checking.stage import staged
 from vmend.deployment import Deployment
+from vmend.rehearsal.protocol import Request
+from vmend.workflows import checker as checker_module
+from vmend.workflows.check import check_with
 
 LAYERS, EXPERTS = 12, 16
 EXPERT = "model.layers.7.mlp.experts.11"
@@ -72,11 +75,12 @@ def test_a_fault_in_one_expert_is_found(either, deep_moe, code):
     assert len(error.tensors) == 1 and error.tensors[0].startswith(EXPERT)
 
 
-def test_a_fault_in_every_layer_is_reported_as_if_each_was_rehearsed(oldest, deep_moe):
-    files = read_files(Deployment(str(deep_moe(in_16_bits))), oldest.card, deep=False)
+def test_a_fault_in_every_layer_is_reported_as_if_each_was_rehearsed(oldest, deep_moe, monkeypatch):
+    deployment = Deployment(str(deep_moe(in_16_bits)))
 
-    with staged(oldest._rehearsers, files) as stage:
-        folded, in_full = stage.rehearse("folded"), stage.rehearse("in full", fold=False)
+    folded = check_with(oldest, deployment, deep=False)
+    monkeypatch.setattr(checker_module, "Request", partial(Request, fold=False))
+    in_full = check_with(oldest, deployment, deep=False)
 
     assert folded == in_full
     assert [len(finding.tensors) for finding in folded.findings] == [LAYERS]

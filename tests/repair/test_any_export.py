@@ -8,8 +8,8 @@ from checkpoints import read_tensors
 from exports import FAMILIES, SCHEMES, export, flags_of
 
 from vmend.deployment import Deployment
-from vmend.verbs.check import Checker
-from vmend.verbs.fix import fix_with
+from vmend.workflows.checker import Checker
+from vmend.workflows.fix import fix_with
 
 OF_THE_CONFIG = ("not_excluded", "excluded", "head_not_excluded", "head_excluded")
 OF_THE_FILES = ("stray_prefix", "stale_copy", "shard_not_indexed")

@@ -24,11 +24,12 @@ import vmend
 from vmend.checkpoint import open_checkpoint
 from vmend.deployment import Deployment
 from vmend.errors import InputError, UsageError
-from vmend.findings import Finding
-from vmend.repair.draft import Draft
-from vmend.repair.structure import strip_prefix
-from vmend.verbs.check import Checker
-from vmend.verbs.fix import fix_with
+from vmend.repair.edited import EditedCheckpoint
+from vmend.repair.edits import strip_prefix
+from vmend.repair.edits.edit import Job
+from vmend.report import codes
+from vmend.workflows.checker import Checker
+from vmend.workflows.fix import fix_with
 
 SHARDED = "qwen35-modelopt0.49-nvfp4-sharded"
 FIRST, LAST = (f"model-0000{n}-of-00005.safetensors" for n in (1, 5))
@@ -143,8 +144,8 @@ def test_the_indexed_copy_survives_a_change_of_names(fix, corpus, sharded, tmp_p
     name, tensor = next(iter(read_shard(sharded / FIRST).items()))
     stale = filled(tensor.dtype, *tensor.shape)
     write_shard(sharded / LAST, read_shard(sharded / LAST) | {name: stale})
-    draft = Draft.of(open_checkpoint(str(sharded)))
-    stripped, _ = strip_prefix(draft, Finding("stray-prefix", "error", ""))
+    draft = EditedCheckpoint.of(open_checkpoint(str(sharded)))
+    stripped, _ = strip_prefix.EDIT.make(draft, Job(codes.StrayPrefix("")))
     weight_map = json.loads(stripped.texts[INDEX])["weight_map"]
     assert weight_map[name.removeprefix("_orig_mod.")] == FIRST
     assert sorted(kinds(fix(sharded, *MTP))) == ["drop-duplicates", "strip-prefix"]
@@ -277,11 +278,11 @@ def test_refuses_a_donor_that_does_not_fit(fix, corpus, tmp_path):
 class Objecting(Checker):
     """The file checks, and one more error wherever the head is excluded."""
 
-    def check(self, deployment, **settings):
-        report = super().check(deployment, **settings)
+    def report(self, subject, doing=""):
+        report = super().report(subject, doing)
         if report.errors:
             return report
-        error = Finding("engine-error", "error", "it broke", effect="crashes")
+        error = codes.EngineError("it broke", effect="crashes")
         return replace(report, findings=(error,))
 
 

@@ -9,8 +9,8 @@ from repairs import DONOR, HEADLESS, MTP, RELEASES, assert_sound, fingerprint, s
 from repairs import vmend as run_vmend
 
 from vmend.deployment import Deployment
-from vmend.verbs.check import Checker
-from vmend.verbs.fix import fix_with
+from vmend.workflows.checker import Checker
+from vmend.workflows.fix import fix_with
 
 # What no lossless edit of the model's own files can cure, and the errors that may be left of it.
 BEYOND_REPAIR = {

@@ -12,7 +12,7 @@ from repairs import DONOR, MTP, RELEASES, assert_sound, read_json
 import vmend
 from vmend.deployment import Deployment
 from vmend.errors import InputError
-from vmend.verbs.fix import fix_with
+from vmend.workflows.fix import fix_with
 
 
 @pytest.fixture(scope="module", params=RELEASES)

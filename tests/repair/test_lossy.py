@@ -6,9 +6,9 @@ from checkpoints import Stored, copy_checkpoint, edit_tensors, read_tensors, sca
 from repairs import assert_sound
 
 from vmend.deployment import Deployment
-from vmend.repair.fused_scales import rescaling_table
-from vmend.verbs.check import Checker
-from vmend.verbs.fix import fix_with
+from vmend.repair.edits.unify_scales import rescaling_table
+from vmend.workflows.checker import Checker
+from vmend.workflows.fix import fix_with
 
 LAYER = "model.layers.0"
 

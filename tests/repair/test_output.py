@@ -22,8 +22,8 @@ from repairs import vmend as run_vmend
 
 import vmend
 from vmend.errors import InputError, RefusedError, UsageError
-from vmend.repair import folder as folder_writer
-from vmend.repair.record import read_record
+from vmend.repair.writer import folder as folder_writer
+from vmend.repair.writer.record import read_record
 
 RECORD = "vmend-repair.json"
 BACKBONE = "model-backbone.safetensors"

@@ -9,7 +9,7 @@ import shutil
 from functools import cache
 
 from checkpoints import filled, read_tensors, scalar, write_index, write_json, write_shard
-from linting import MTP
+from file_rules import MTP
 
 HIDDEN, EXPERTS = 256, 4
 

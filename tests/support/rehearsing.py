@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from vmend.deployment import Deployment
+from vmend.workflows.check import check_with
 
 CASES = json.loads((Path(__file__).parents[1] / "data" / "cases.json").read_text())
 MTP = ("--speculative-config", '{"method":"mtp","num_speculative_tokens":1}')
@@ -16,7 +17,7 @@ def drafter(method, model, **more):
 
 
 def run(checker, model, *args, base=None, deep=None):
-    return checker.check(Deployment(str(model), tuple(args), base=base), deep=deep)
+    return check_with(checker, Deployment(str(model), tuple(args), base=base), deep=deep)
 
 
 def errors(report):

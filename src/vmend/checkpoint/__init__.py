@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+from difflib import get_close_matches
 from pathlib import Path
 
 from vmend.checkpoint.checkpoint import Checkpoint
+from vmend.checkpoint.contents import Contents
 from vmend.checkpoint.documents import CONFIG
 from vmend.checkpoint.formats import Quantization
 from vmend.checkpoint.header import Shard, Tensor
@@ -16,7 +18,7 @@ from vmend.checkpoint.source import Folder, Source
 from vmend.errors import InputError
 from vmend.wording import natural_order
 
-__all__ = ["Checkpoint", "Head", "Quantization", "Shard", "Tensor", "open_checkpoint"]
+__all__ = ["Checkpoint", "Contents", "Head", "Quantization", "Shard", "Tensor", "open_checkpoint"]
 
 _WEIGHTS = (".safetensors", *OTHER_WEIGHTS)
 # After a colon, vLLM takes the name of a GGUF variant.
@@ -57,8 +59,9 @@ def _find_source(model: str, base: Path | None, revision: str | None, token: str
     hub_id = _HUB_ID.fullmatch(model)
     if not hub_id or model.endswith(_WEIGHTS):
         raise InputError(f"{model}: no such file or folder{_near_folder(path)}")
-    from vmend.checkpoint.hub import open_repository
-    from vmend.checkpoint.hub_client import HubError
+    # Importing huggingface_hub takes half as long as a whole check of a local folder's files.
+    from vmend.checkpoint.hub import open_repository  # noqa: PLC0415
+    from vmend.checkpoint.hub_client import HubError  # noqa: PLC0415
 
     try:
         return open_repository(hub_id[1], revision, token)
@@ -72,8 +75,6 @@ def _find_source(model: str, base: Path | None, revision: str | None, token: str
 
 
 def _near_folder(path: Path) -> str:
-    from difflib import get_close_matches
-
     near = get_close_matches(path.name, _subfolders(path.parent), n=1, cutoff=0.75)
     return f"; did you mean {near[0]!r}?" if near else ""
 

@@ -8,46 +8,43 @@ import posixpath
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 
 from vmend.checkpoint import index as indexes
-from vmend.checkpoint.documents import CONFIG, Json, parse_document
-from vmend.checkpoint.formats import CONFIG_FILES, Quantization, read_quantization
+from vmend.checkpoint.contents import Contents
+from vmend.checkpoint.documents import EncodingFlaw, Json, parse_document
+from vmend.checkpoint.formats import CONFIG_FILES
 from vmend.checkpoint.header import Problem, Shard, Tensor, parse_shard, read_header
-from vmend.checkpoint.heads import Head, find_head
+from vmend.checkpoint.index import MISTRAL_INDEX, gaps_in_series
 from vmend.checkpoint.limits import MAX_BYTES_OF_HEADERS, MAX_JSON_BYTES, MAX_TENSORS
-from vmend.checkpoint.modules import (
-    GLOBAL_SCALES,
-    Layer,
-    find_matrices,
-    group_layers,
-    group_modules,
-    precision_of,
-)
 from vmend.checkpoint.source import Source, read_range
 from vmend.checkpoint.spans import read_together
 from vmend.errors import InputError
+from vmend.knowledge.names import GLOBAL_SCALES
+from vmend.report import codes
 
 _LARGEST_GLOBAL_SCALE = 1 << 16  # in bytes, over stacked experts
 
 
-class Checkpoint:
+class Checkpoint(Contents):
     def __init__(self, name: str, source: Source, *, load_format: str = "auto") -> None:
         self.name = name
         self.source = source
         self.folder = source.folder
         self.revision = source.revision
         self.top_files = source.top_files()
-        self.encoding_flaws: dict[str, str] = {}  # JSON files that we can read and vLLM cannot
-        self.documents = {
+        self.encoding_flaws: dict[str, EncodingFlaw] = {}  # of the JSON files read so far
+        self._documents = {
             file: self.read_json(file) for file in CONFIG_FILES if file in self.top_files
         }
-        self.config = self.documents.get(CONFIG, {})
         self.candidates, index_file = indexes.candidates(self.top_files, load_format)
         self.index = self._read_index(index_file)
         self._remote_headers: dict[str, tuple[int, bytes | Problem]] = {}
         with paused_gc():
             self.shards = self._read_shards()
+
+    @property
+    def documents(self) -> dict[str, Json]:
+        return self._documents
 
     @cached_property
     def files(self) -> list[str]:
@@ -63,40 +60,17 @@ class Checkpoint:
         return [shard for name, shard in self.shards.items() if name in listed]
 
     @cached_property
+    def unread(self) -> list[Shard]:
+        loaded = {shard.name for shard in self.loaded_shards}
+        return [self.shards[name] for name in self.candidates if name not in loaded]
+
+    @cached_property
     def tensors(self) -> dict[str, Tensor]:
         """What vLLM reads: every tensor of those shards, listed or not. The last copy wins."""
         tensors: dict[str, Tensor] = {}
         for shard in self.loaded_shards:
             tensors.update(shard.tensors)
         return tensors
-
-    @cached_property
-    def modules(self) -> dict[str, dict[str, Tensor]]:
-        """The same tensors by module, as in modules["lm_head"]["weight"]."""
-        return group_modules(self.tensors.values())
-
-    @cached_property
-    def matrices(self) -> dict[str, Tensor]:
-        """The matrix of every module that has one, packed or not."""
-        return find_matrices(self.modules)
-
-    @cached_property
-    def stored(self) -> dict[str, bool]:
-        """Whether each of those modules is stored quantized."""
-        return precision_of(self.matrices)
-
-    @cached_property
-    def layers(self) -> dict[Layer, list[str]]:
-        """Those modules by the layer that vLLM loads them into."""
-        return group_layers(self.stored, self.stored)
-
-    @cached_property
-    def quantization(self) -> Quantization | None:
-        return read_quantization(self.documents, self.stored)
-
-    @cached_property
-    def head(self) -> Head | None:
-        return find_head(self.config, self.modules)
 
     @cached_property
     def small_tensors(self) -> dict[str, bytes] | None:
@@ -108,6 +82,53 @@ class Checkpoint:
             or (tensor.name.endswith(GLOBAL_SCALES) and tensor.nbytes <= _LARGEST_GLOBAL_SCALE)
         )
         return read_together(self.source, self.within_files(small))
+
+    @cached_property
+    def lost_files(self) -> dict[str, list[str]]:
+        """Files that the index lists and that are absent or unreadable, with their tensors."""
+        index, shards = self.index, self.shards
+        lost: dict[str, list[str]] = {}
+        for file in index.files if index else ():
+            shard = shards.get(posixpath.normpath(file))
+            if shard is None or (shard.problem and not shard.tensors):
+                lost[file] = []
+        for name, file in index.weight_map.items() if index and lost else ():
+            if file in lost:
+                lost[file].append(name)
+        return lost
+
+    @cached_property
+    def unreachable(self) -> set[str]:
+        """Tensors that lie only in lost files, or in files that the index leaves out."""
+        names = {name for tensors in self.lost_files.values() for name in tensors}
+        names.update(name for shard in self.unread for name in shard.tensors)
+        return names.difference(self.tensors)
+
+    @cached_property
+    def listed_but_absent(self) -> set[str]:
+        """What the index lists in a readable file, but no file holds."""
+        index, tensors = self.index, self.tensors
+        absent = {name for name in (index.weight_map if index else ()) if name not in tensors}
+        return absent - self.unreachable
+
+    @cached_property
+    def absent_parts(self) -> list[str]:
+        """Without an index: the absent files of a series such as model-00001-of-00005."""
+        return [] if self.index else gaps_in_series(self.candidates)
+
+    @property
+    def sees_every_name(self) -> bool:
+        """False if a file is lost and no index tells what it held."""
+        shards = self.loaded_shards
+        unreadable = any(shard.problem and not shard.tensors for shard in shards)
+        return bool(self.index) or not (unreadable or self.absent_parts)
+
+    @property
+    def is_mistral_format(self) -> bool:
+        files = self.top_files
+        loaded = (shard.name for shard in self.loaded_shards)
+        consolidated = MISTRAL_INDEX in files or any(n.startswith("consolidated") for n in loaded)
+        return "params.json" in files and consolidated
 
     def within_files(self, tensors: Iterable[Tensor]) -> list[Tensor]:
         """Those of the tensors whose bytes exist: a truncated shard lacks some."""
@@ -128,14 +149,6 @@ class Checkpoint:
 
     def stream(self, tensor: Tensor) -> Iterator[bytes]:
         return self.source.stream(tensor.file, tensor.start, tensor.end)
-
-    def local_folder(self, scratch: Path) -> Path:
-        """A folder that vLLM can be pointed at: the checkpoint's own, or a hollow copy."""
-        if self.folder is not None:
-            return self.folder
-        from vmend.checkpoint.hollow import write_hollow_copy
-
-        return write_hollow_copy(self, scratch)
 
     def path_of(self, file: str) -> str:
         """A file's name for messages."""
@@ -170,7 +183,7 @@ class Checkpoint:
             return self._remote_headers[name]
         size = self.source.size(name)
         if size is None:
-            return 0, Problem("shard-missing", "it is a link to a file that does not exist")
+            return 0, Problem(codes.ShardMissing, "it is a link to a file that does not exist")
         header = read_header(lambda *span: read_range(self.source, name, *span), size)
         if self.folder is None:
             self._remote_headers[name] = size, header

@@ -15,16 +15,28 @@ CONFIG = "config.json"
 LFS_POINTER = b"version https://git-lfs"
 
 
+class EncodingFlaw(NamedTuple):
+    """Why vLLM, which reads only plain UTF-8, rejects a file."""
+
+    description: str
+    is_lossless: bool  # whether the text is known exactly, so that it can be written again
+
+
+HAS_BOM = EncodingFlaw("starts with a byte order mark (BOM)", True)
+
+
 class Document(NamedTuple):
     content: Json
-    flaw: str | None = None  # why vLLM rejects this file although we can read it
+    flaw: EncodingFlaw | None = None
 
 
 def parse_document(raw: bytes, label: str) -> Document:
     """Parse a file that must hold one JSON object. `label` names it in errors."""
     if raw.startswith(LFS_POINTER):
         raise InputError(f"{label} is a Git LFS pointer, not JSON; run `git lfs pull`")
-    text, flaw = _decode(raw)
+    # A file that vLLM would reject is still parsed, so that its other faults are reported too.
+    text = raw.decode(json.detect_encoding(raw), "replace")
+    flaw = _encoding_flaw(raw, text)
     too_deep = InputError(f"{label} is nested more than {MAX_JSON_DEPTH} levels deep")
     try:
         content = json.loads(text)
@@ -32,6 +44,8 @@ def parse_document(raw: bytes, label: str) -> Document:
         raise too_deep from None
     except ValueError as error:
         reason = error if text.strip() else "it is empty"
+        if flaw and not flaw.is_lossless:
+            reason = f"it {flaw.description}; vLLM reads only UTF-8"
         raise InputError(f"{label} is not valid JSON: {reason}") from None
     if not isinstance(content, dict):
         raise InputError(f"{label} must hold a JSON object")
@@ -40,17 +54,14 @@ def parse_document(raw: bytes, label: str) -> Document:
     return Document(content, flaw)
 
 
-def _decode(raw: bytes) -> tuple[str, str | None]:
-    """vLLM and transformers take plain UTF-8 only. We read on, so as to report the rest too."""
-    if raw.startswith(codecs.BOM_UTF8):
-        return raw.decode("utf-8-sig", "replace"), "starts with a byte order mark (BOM)"
-    encoding = json.detect_encoding(raw)
-    if encoding != "utf-8":
-        return raw.decode(encoding, "replace"), f"is encoded as {encoding.upper()}"
-    try:
-        return raw.decode(), None
-    except UnicodeDecodeError as error:
-        return raw.decode("cp1252", "replace"), f"is not valid UTF-8 at byte {error.start}"
+def _encoding_flaw(raw: bytes, text: str) -> EncodingFlaw | None:
+    if text.encode() == raw:
+        return None
+    if not raw.startswith((codecs.BOM_UTF8, codecs.BOM_LE, codecs.BOM_BE, codecs.BOM_UTF32_BE)):
+        return EncodingFlaw("is not UTF-8, and has no byte order mark to name its encoding", False)
+    if "\N{REPLACEMENT CHARACTER}" in text:
+        return EncodingFlaw("is not in the encoding that its byte order mark names", False)
+    return HAS_BOM
 
 
 def _is_too_deep(content: Json) -> bool:

@@ -7,20 +7,12 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from operator import attrgetter
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from vmend.checkpoint.documents import LFS_POINTER
 from vmend.checkpoint.limits import MAX_HEADER_BYTES
-
-DTYPE_BITS = {
-    "F4": 4,
-    **dict.fromkeys(("F6_E2M3", "F6_E3M2"), 6),
-    **dict.fromkeys(("BOOL", "U8", "I8", "F8_E4M3", "F8_E5M2", "F8_E8M0"), 8),
-    **dict.fromkeys(("F8_E4M3FNUZ", "F8_E5M2FNUZ"), 8),
-    **dict.fromkeys(("U16", "I16", "F16", "BF16"), 16),
-    **dict.fromkeys(("U32", "I32", "F32"), 32),
-    **dict.fromkeys(("U64", "I64", "F64", "C64"), 64),
-}
+from vmend.knowledge.dtypes import DTYPE_BITS
+from vmend.report import codes
 
 _FIRST_READ = 1 << 16  # most headers arrive with their length, in one request
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -45,7 +37,7 @@ class Tensor(NamedTuple):
 class Problem(NamedTuple):
     """Why safetensors cannot open a file."""
 
-    code: Literal["bad-header", "shard-truncated", "lfs-pointer", "shard-missing"]
+    finding: type[codes.UnreadableShard | codes.ShardMissing]
     reason: str
 
 
@@ -64,15 +56,15 @@ class _BadHeaderError(Exception):
 def read_header(read: Callable[[int, int], bytes], size: int) -> bytes | Problem:
     """The JSON header of a file of `size` bytes, through `read(start, end)`."""
     if size < 8:
-        return Problem("shard-truncated", f"it holds only {size} bytes")
+        return Problem(codes.ShardTruncated, f"it holds only {size} bytes")
     first = read(0, min(size, _FIRST_READ))
     if first.startswith(LFS_POINTER):
-        return Problem("lfs-pointer", "it is a Git LFS pointer, not the weights")
+        return Problem(codes.LfsPointer, "it is a Git LFS pointer, not the weights")
     length = int.from_bytes(first[:8], "little")
     if length > MAX_HEADER_BYTES:
-        return Problem("bad-header", _what_it_is(first, length))
+        return Problem(codes.BadHeader, _what_it_is(first, length))
     if 8 + length > size:
-        return Problem("shard-truncated", f"it ends at byte {size:,}, inside its header")
+        return Problem(codes.ShardTruncated, f"it ends at byte {size:,}, inside its header")
     if 8 + length > len(first):
         first += read(len(first), 8 + length)
     return first[8 : 8 + length]
@@ -98,13 +90,13 @@ def parse_shard(name: str, size: int, header: bytes | Problem) -> Shard:
         tensors = _tensors(entries, name, data_start)
         data_end = _end_of_data(tensors, data_start)
     except _BadHeaderError as error:
-        return Shard(name, size, {}, {}, Problem("bad-header", str(error)))
+        return Shard(name, size, {}, {}, Problem(codes.BadHeader, str(error)))
     problem = None
     if size < data_end:
         reason = f"its last {data_end - size:,} of {data_end:,} bytes are missing"
-        problem = Problem("shard-truncated", reason)
+        problem = Problem(codes.ShardTruncated, reason)
     elif size > data_end:
-        problem = Problem("bad-header", f"{size - data_end:,} bytes follow its last tensor")
+        problem = Problem(codes.BadHeader, f"{size - data_end:,} bytes follow its last tensor")
     return Shard(name, size, tensors, metadata, problem)
 
 

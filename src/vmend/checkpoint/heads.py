@@ -1,94 +1,33 @@
-"""MTP heads: where each family keeps one, and what a complete one consists of."""
+"""Find a checkpoint's MTP head, and tell which of its modules are missing."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vmend.checkpoint.documents import Json, section, setting
+from vmend.checkpoint.documents import Json, setting
 from vmend.checkpoint.header import Tensor
-from vmend.checkpoint.modules import WEIGHTS
+from vmend.knowledge.families import DECLARING_KEYS, EXPERT_COUNT_KEYS, HeadLayout, family_of
+from vmend.knowledge.names import (
+    WEIGHTS,
+    before_head,
+    split_at_decoder_layer,
+    split_at_expert,
+    split_at_layer,
+)
 from vmend.wording import natural_order
 
-DECLARING_KEYS = ("mtp_num_hidden_layers", "num_nextn_predict_layers", "num_mtp_modules")
-EXPERT_COUNT_KEYS = ("num_experts", "n_routed_experts", "num_local_experts", "moe_num_experts")
-
-_MTP_NAME = re.compile(r"(?:^|\.)(mtp(?:_[a-z_]+)?\.)")
-_LAYER_NAME = re.compile(r"((?:[\w.]+\.)?layers\.)([0-9]{1,6})\.(.+)")
 _MAX_LAYERS = 64
 
 
-@dataclass(frozen=True)
-class Layout:
-    """In the names below, {i} counts the head's layers. They start where `prefix` starts."""
-
-    prefix: str  # empty for a head that is stored as further layers of the model
-    families: tuple[str, ...]  # how `model_type` starts
-    modules: tuple[str, ...] = ()  # what the head has besides its decoder layers
-    block: str | None = None  # a decoder layer of the head, where that is built like the model's
-    first_layer_only: bool = False  # vLLM builds one layer, however many are declared
-
-    @property
-    def inline(self) -> bool:
-        return not self.prefix
-
-
-def _each(parent: str, *names: str) -> tuple[str, ...]:
-    return tuple(parent + name for name in names)
-
-
-_QWEN = _each("mtp.", "fc", "norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")
-_JOIN = ("enorm", "hnorm", "eh_proj")
-
-# The first match wins.
-LAYOUTS = (
-    Layout("mtp.", ("qwen3_5", "qwen3_next", "intern_s2"), _QWEN, "mtp.layers.{i}."),
-    Layout("mtp.", ("exaone",), _QWEN),
-    Layout("mtp.", ("nemotron_h",), _each("mtp.layers.0.", *_JOIN)),
-    Layout("mtp.", ("deepseek_v41", "qwen4", "nemotron")),
-    Layout("mtp.", ("deepseek_v4",), _each("mtp.{i}.", "enorm", "hnorm", "e_proj", "h_proj")),
-    Layout(
-        "",
-        ("deepseek_v3", "glm4_moe", "glm_moe", "glm_ocr"),
-        _each("{i}.", *_JOIN, "shared_head.norm"),
-        "{i}.",
-    ),
-    Layout("", ("step3p",), _each("{i}.", *_JOIN), "{i}."),
-    Layout("model.mtp.", ("mimo_v2",), _each("mtp.layers.{i}.", *_JOIN), first_layer_only=True),
-    Layout(
-        "model.mtp_layers.",
-        ("mimo",),
-        _each(
-            "mtp_layers.{i}.",
-            "token_layernorm",
-            "hidden_layernorm",
-            "input_proj",
-            "final_layernorm",
-        ),
-        "mtp_layers.{i}.",
-    ),
-    Layout(
-        "model.mtp_block.",
-        ("ernie4_5",),
-        ("mtp_emb_norm.{i}", "mtp_hidden_norm.{i}", "mtp_linear_proj.{i}"),
-        first_layer_only=True,
-    ),
-    Layout("model.mtp.", ("minimax_m3",), _each("mtp.layers.{i}.", *_JOIN), first_layer_only=True),
-    Layout(
-        "model.mtp.",
-        ("longcat",),
-        (*_each("mtp.layers.0.", "enorm.m", "hnorm.m", "eh_proj"), "mtp.norm"),
-    ),
-)
-_UNKNOWN_INLINE = Layout("", ())
-_UNKNOWN_APART = Layout("mtp.", ())
+_UNKNOWN_INLINE = HeadLayout("")
+_UNKNOWN_APART = HeadLayout("mtp.")
 
 
 @dataclass(frozen=True)
 class Head:
-    layout: Layout
+    layout: HeadLayout
     key: str | None  # the setting that declares it
     layers: int  # as declared; 0 for a head that is stored but not declared
     first_layer: int  # the number of its first layer in tensor names
@@ -104,9 +43,9 @@ class Head:
 
     def owns(self, name: str) -> bool:
         if not self.layout.inline:
-            return _MTP_NAME.search(name) is not None
-        found = _LAYER_NAME.match(name)
-        return bool(found and found[1] == self.stack and int(found[2]) >= self.first_layer)
+            return before_head(name) is not None
+        parts = split_at_layer(name)
+        return bool(parts and parts.before == self.stack and int(parts.number) >= self.first_layer)
 
     def missing(self, tensor_names: Iterable[str] | None = None) -> list[str]:
         """The modules that a complete head has and these tensors lack; by default, its own."""
@@ -125,9 +64,7 @@ class Head:
     def _root(self, names: list[str]) -> str:
         if self.layout.inline:
             return self.stack
-        name = names[0] if names else self.layout.prefix
-        found = _MTP_NAME.search(name)
-        return name[: found.start(1)] if found else ""
+        return before_head(names[0] if names else self.layout.prefix) or ""
 
     def _block_modules(self, block: str, present: set[str]) -> set[str]:
         """What a decoder layer of the head needs, going by the model's layer most like it."""
@@ -139,8 +76,8 @@ class Head:
         # A model that is cut short may have no layer with experts, and yet a head that has.
         if _has_experts(folded) and not _has_experts(nearest):
             nearest = frozenset(module for module in nearest if not module.startswith("mlp."))
-        single = {(parts[0], parts[2]) for parts in map(_expert_parts, own) if parts}
-        experts = {f"{at}{n}.{leaf}" for at, leaf in single for n in range(self.experts)}
+        single = {parts._replace(number="") for parts in map(split_at_expert, own) if parts}
+        experts = {parts.at(number) for parts in single for number in range(self.experts)}
         return {block + module for module in nearest | experts}
 
 
@@ -151,12 +88,12 @@ def find_head(config: Json, modules: Mapping[str, Mapping[str, Tensor]]) -> Head
     # One routed expert stands for all, which spares nine names in ten.
     outline = [name for name in modules if ".experts." not in name or ".experts.0." in name]
     stack, numbered = _layer_stack(outline)
-    apart = any(map(_MTP_NAME.search, outline))
+    apart = any(before_head(name) is not None for name in outline)
     beyond = bool(depth) and any(number >= depth for number in numbered)
-    layout = layout_of(config)
+    layout = family_of(config).head
     if layout is None or (layout.inline and apart) or (beyond and not apart and not layout.inline):
         layout = _UNKNOWN_APART if apart else _UNKNOWN_INLINE
-    if not key and not apart and not (beyond and layout.families):
+    if not key and not apart and not (beyond and layout is not _UNKNOWN_INLINE):
         return None
     if layout.inline and not depth:
         return None
@@ -179,13 +116,6 @@ def find_head(config: Json, modules: Mapping[str, Mapping[str, Tensor]]) -> Head
     return head
 
 
-def layout_of(config: Json) -> Layout | None:
-    """The layout of this model's family, if we know the family."""
-    types = [str(each.get("model_type")) for each in (config, section(config, "text_config"))]
-    fits = (each for each in LAYOUTS if any(name.startswith(each.families) for name in types))
-    return next(fits, None)
-
-
 def expert_count(config: Json) -> int:
     counts = (_count(setting(config, key)) for key in EXPERT_COUNT_KEYS)
     return next((count for count in counts if 0 < count <= 1 << 16), 0)
@@ -199,9 +129,8 @@ def _layer_stack(modules: Iterable[str]) -> tuple[str, dict[int, list[str]]]:
     """The language model's stack of layers, and the modules of each layer."""
     stacks: dict[str, dict[int, list[str]]] = {}
     for module in modules:
-        found = _LAYER_NAME.match(module)
-        if found and not re.search("mtp|vis|audio|encoder", found[1]):
-            stacks.setdefault(found[1], {}).setdefault(int(found[2]), []).append(module)
+        if parts := split_at_decoder_layer(module):
+            stacks.setdefault(parts.before, {}).setdefault(int(parts.number), []).append(module)
     return max(stacks.items(), key=lambda stack: len(stack[1]), default=("model.layers.", {}))
 
 
@@ -211,8 +140,8 @@ def _kinds_of_layer(
     kinds = []
     for layer in layers:
         names = (tensor.name for module in layer for tensor in modules[module].values())
-        found = filter(None, map(_LAYER_NAME.match, _weighted_modules(names)))
-        kinds.append(frozenset(_fold_experts(each[3]) for each in found))
+        found = filter(None, map(split_at_layer, _weighted_modules(names)))
+        kinds.append(frozenset(_fold_experts(each.after[1:]) for each in found))
     # A head attends in full, even in a model whose other layers are recurrent.
     attending = (kind for kind in kinds if any("self_attn." in module for module in kind))
     return tuple(dict.fromkeys(attending))
@@ -231,8 +160,3 @@ def _has_experts(folded: Iterable[str]) -> bool:
 def _fold_experts(module: str) -> str:
     block, experts, _ = module.partition(".experts.")
     return block + ".experts" if experts else module
-
-
-def _expert_parts(module: str) -> tuple[str, str, str] | None:
-    found = re.fullmatch(r"(.*\.experts\.)([0-9]+)\.(.+)", module)
-    return (found[1], found[2], found[3]) if found else None

@@ -47,7 +47,7 @@ def open_repository(repo: str, revision: str | None, token: str | None) -> Sourc
     revision = revision or "main"
     if ".." in repo or "--" in repo or repo.endswith((".git", ".", "-")):
         raise InputError(f"{repo}: no such folder, and not a valid Hub id")
-    snapshot = _cached_snapshot(repo, revision)
+    snapshot = cached_snapshot(repo, revision)
     if snapshot and not safetensors_files(snapshot.top_files()):
         snapshot = None
     if constants.HF_HUB_OFFLINE:
@@ -68,9 +68,9 @@ def open_repository(repo: str, revision: str | None, token: str | None) -> Sourc
     return repository.cache if repository.cache and _is_complete(repository.cache) else repository
 
 
-def _cached_snapshot(repo: str, revision: str) -> Folder | None:
+def cached_snapshot(repo: str, revision: str, cache: Path | None = None) -> Folder | None:
     with suppress(OSError, ValueError):
-        config = try_to_load_from_cache(repo, CONFIG, revision=revision)
+        config = try_to_load_from_cache(repo, CONFIG, cache, revision=revision)
         if isinstance(config, str):
             return Folder(Path(config).parent, revision=Path(config).parent.name)
     return None
@@ -78,9 +78,13 @@ def _cached_snapshot(repo: str, revision: str) -> Folder | None:
 
 def _is_complete(snapshot: Folder) -> bool:
     """Whether vLLM would have nothing left to download."""
+    return has_all_weights(snapshot) and any(map(snapshot.size, _TOKENIZERS))
+
+
+def has_all_weights(snapshot: Folder) -> bool:
     files = {name for name in snapshot.top_files() if snapshot.size(name) is not None}
     weights = safetensors_files(snapshot.top_files())
-    if not weights or files.isdisjoint(_TOKENIZERS):
+    if not weights:
         return False
     if INDEX not in files:
         return files.issuperset(weights) and not any("-of-" in name for name in weights)
@@ -106,7 +110,7 @@ class Repository:
             if error.transient:
                 raise
             self._probe()
-        self.cache = _cached_snapshot(repo, self.revision)
+        self.cache = cached_snapshot(repo, self.revision)
 
     def top_files(self) -> list[str]:
         return [name for name in self.all_files() if "/" not in name]

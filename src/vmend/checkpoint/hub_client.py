@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from huggingface_hub import constants, get_session, get_token
 
-from vmend import __version__
 from vmend.errors import InputError
+from vmend.version import __version__
 
 T = TypeVar("T")
 

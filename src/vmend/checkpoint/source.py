@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from vmend.checkpoint.header import Tensor
 from vmend.errors import InputError
@@ -16,7 +17,7 @@ R = TypeVar("R")
 
 CHUNK = 8 << 20
 _LOCAL_READERS = 4  # a disk is faster with several reads under way, however few the cores
-_PRIVATE_FOLDERS = (".git", ".cache")
+_PRIVATE_FOLDERS = (".git", ".cache")  # of the tools that fetched the checkpoint
 
 
 class Source(Protocol):
@@ -51,8 +52,6 @@ def read_range(source: Source, name: str, start: int, end: int) -> bytes:
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    from concurrent.futures import ThreadPoolExecutor
-
     pool = ThreadPoolExecutor(threads)
     try:
         yield from pool.map(work, items)
@@ -83,14 +82,7 @@ class Folder:
             raise _unreadable(self._path, error) from None
 
     def all_files(self) -> list[str]:
-        if self._only:
-            return [self._only]
-        names = []
-        for parent, folders, files in os.walk(self._path):
-            folders[:] = [name for name in folders if name not in _PRIVATE_FOLDERS]
-            paths = (Path(parent, name) for name in files)
-            names += [path.relative_to(self._path).as_posix() for path in paths if _is_file(path)]
-        return sorted(names)
+        return [self._only] if self._only else list_folder(self._path).files
 
     def size(self, name: str) -> int | None:
         try:
@@ -138,6 +130,36 @@ class Folder:
         items = list(items)
         threads = min(_LOCAL_READERS, len(items) // 16)
         return in_threads(work, items, threads) if threads > 1 else map(work, items)
+
+
+class Listing(NamedTuple):
+    """Names relative to a checkpoint's folder."""
+
+    files: list[str]
+    folders: list[str]  # sentence-transformers has empty ones
+
+
+def list_folder(folder: Path) -> Listing:
+    """Links to folders are followed, as vLLM would, unless they lead back up."""
+    listing = Listing([], [])
+    try:
+        _walk(folder, "", frozenset(), listing)
+    except OSError as error:
+        raise _unreadable(error.filename, error) from None
+    return Listing(sorted(listing.files), sorted(listing.folders))
+
+
+def _walk(folder: Path, prefix: str, above: frozenset[Path], listing: Listing) -> None:
+    real = folder.resolve()
+    above |= {real, *real.parents}
+    for path in folder.iterdir():
+        name = prefix + path.name
+        if os.path.isdir(path):
+            if path.name not in _PRIVATE_FOLDERS and path.resolve() not in above:
+                listing.folders.append(name)
+                _walk(path, f"{name}/", above, listing)
+        elif _is_file(path):
+            listing.files.append(name)
 
 
 def _runs(tensors: Sequence[Tensor]) -> Iterator[tuple[int, int]]:

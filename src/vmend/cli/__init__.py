@@ -6,7 +6,7 @@
 import os
 import sys
 
-from vmend import __version__
+from vmend.version import __version__
 
 COMMANDS = {
     "check": "say what vLLM will do with a checkpoint, and why",
@@ -106,6 +106,7 @@ def _run(command: str, argv: list[str]) -> int:
 def _report(error: Exception) -> int:
     from vmend.cli import terminal
     from vmend.errors import VmendError
+    from vmend.wording import one_line
 
     if isinstance(error, BrokenPipeError):
         # The reader left. Without this, Python complains again when it flushes at exit.
@@ -122,7 +123,7 @@ def _report(error: Exception) -> int:
         terminal.log_error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         return 2
     terminal.log_error(
-        f"vmend failed unexpectedly ({type(error).__name__}: {terminal.one_line(str(error))}). "
+        f"vmend failed unexpectedly ({type(error).__name__}: {one_line(str(error))}). "
         "This is a bug in vmend; VMEND_DEBUG=1 shows where"
     )
     return 3

@@ -11,15 +11,17 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from vmend.cards import choose_card
 from vmend.cli import options, render
+from vmend.cli.matrix import print_matrix
 from vmend.cli.terminal import emit, say
 from vmend.deployment import Deployment
-from vmend.deployment.entries import Entry, read_batch
+from vmend.deployment.entries import Entry
+from vmend.deployment.readers.batch import read_batch
 from vmend.deployment.words import is_flag
 from vmend.errors import UsageError
-from vmend.verbs.fleet import Outcome, check_entries
+from vmend.rehearsal.cards import choose_card
 from vmend.wording import count
+from vmend.workflows.batch import Outcome, check_entries
 
 
 def main(argv: list[str]) -> int:
@@ -80,7 +82,7 @@ def _entries(chosen: argparse.Namespace, words: list[str]) -> list[Entry]:
     if chosen.batch is not None:
         entries = read_batch(Path(chosen.batch))
     else:
-        from vmend.deployment.compose import read_compose
+        from vmend.deployment.readers.compose import read_compose  # noqa: PLC0415 (yaml is slow)
 
         entries = read_compose(Path(chosen.compose))
     return [
@@ -115,8 +117,6 @@ def _print_summary(
     outcomes: Sequence[Outcome], entries: Sequence[Entry], chosen: argparse.Namespace
 ) -> None:
     if len(outcomes) > len(entries):
-        from vmend.cli.matrix import print_matrix
-
         print_matrix(outcomes, entries, chosen.vllm or [None], chosen.gpu or [None])
         return
     verdicts = Counter(outcome.report.verdict for outcome in outcomes)

@@ -11,15 +11,17 @@ from pathlib import Path
 from vmend import demo
 from vmend.cli import options
 from vmend.cli.render import print_report
-from vmend.cli.repairs import print_result
-from vmend.cli.terminal import Styled, emit, say, say_wrapped, shell_line
-from vmend.deployment import Deployment
-from vmend.engine import find_engine
+from vmend.cli.repairs import show
+from vmend.cli.terminal import Styled, emit, say, say_wrapped
+from vmend.deployment import Command, Deployment
+from vmend.deployment.flags import MTP_FLAGS
 from vmend.errors import UsageError
-from vmend.verbs.check import Checker
-from vmend.verbs.fix import fix_with
+from vmend.installs import find_install
+from vmend.workflows.check import check_with
+from vmend.workflows.checker import Checker
+from vmend.workflows.fix import fix_with
 
-_BROKEN = Deployment("./spliced", demo.MTP_FLAGS)
+_BROKEN = Deployment("./spliced", MTP_FLAGS)
 _FIXED = "./spliced-fixed"
 
 
@@ -34,7 +36,7 @@ def main(argv: list[str]) -> int:
     chosen = parser.parse_args(argv)
     if chosen.keep and os.path.lexists(chosen.keep):
         raise UsageError(f"{chosen.keep} exists; --keep takes a folder to create")
-    find_engine(chosen.vllm)  # a check can do without vLLM, but the demo cannot
+    find_install(chosen.vllm)  # a check can do without vLLM, but the demo cannot
     checker = Checker(vllm=chosen.vllm, gpu=chosen.gpu, deep=True, offer_patches=False)
     with checker, _working_in(chosen.keep):
         demo.unpack(Path())
@@ -54,36 +56,48 @@ def _narrate(checker: Checker, vllm: list[str]) -> int:
         "2. Check it",
         "On a GPU, vLLM would die of a bare AssertionError. Here it runs its real loader on the "
         "safetensors headers, with a pretend card.",
-        ["check", _BROKEN.model, *vllm, *_BROKEN.args],
+        *("check", _BROKEN.model, *vllm, *_BROKEN.args),
     )
-    print_report(checker.check(_BROKEN))
+    print_report(check_with(checker, _BROKEN))
     say()
     _step(
         "3. Fix it, and check again",
         "The input stays as it is, and no weight is rewritten.",
-        ["fix", _BROKEN.model, "-o", _FIXED, *vllm, *_BROKEN.args],
+        *("fix", _BROKEN.model, "-o", _FIXED, *vllm, *_BROKEN.args),
     )
-    result = fix_with(checker, _BROKEN, _FIXED)
-    print_result(result)
+    status = show(fix_with(checker, _BROKEN, _FIXED), as_json=False)
     say()
     say("Now try your own folder or Hub id, followed by your flags for `vllm serve`:")
-    say("  ", Styled(shell_line(["vmend", "check", "MODEL", *vllm]), "bold"))
-    return result.exit_status()
+    say(
+        "  ",
+        Styled(
+            str(
+                Command(
+                    (
+                        "vmend",
+                        "check",
+                        "MODEL",
+                        *vllm,
+                    )
+                )
+            ),
+            "bold",
+        ),
+    )
+    return status
 
 
 def _report_as_json(checker: Checker) -> int:
-    emit(checker.check(_BROKEN).to_dict())
-    result = fix_with(checker, _BROKEN, _FIXED)
-    emit(result.to_dict())
-    return result.exit_status()
+    emit(check_with(checker, _BROKEN).to_dict())
+    return show(fix_with(checker, _BROKEN, _FIXED), as_json=True)
 
 
-def _step(title: str, text: str, command: list[str] | None = None) -> None:
+def _step(title: str, text: str, *command: str) -> None:
     say(Styled(title, "cyan"))
     say_wrapped([], text)
     say()
     if command:
-        say(Styled(f"$ vmend {shell_line(command)}", "bold"))
+        say(Styled(f"$ vmend {Command(command)}", "bold"))
 
 
 @contextmanager

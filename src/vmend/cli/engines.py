@@ -7,8 +7,9 @@ from typing import Any
 from vmend import progress
 from vmend.cli import options
 from vmend.cli.terminal import emit, say, say_table, say_wrapped
-from vmend.engine import cache, releases
 from vmend.errors import UsageError
+from vmend.installs import cache
+from vmend.knowledge import releases
 from vmend.wording import size
 
 
@@ -49,12 +50,12 @@ def _list(*, as_json: bool) -> None:
 
 
 def _describe(release: str) -> dict[str, Any]:
-    engine = cache.cached_engine(release)
+    vllm = cache.cached_install(release)
     return {
         "schema": 1,
         "release": release,
         "path": str(cache.engines_folder() / release),
-        "python": str(engine.python) if engine else None,
+        "python": str(vllm.python) if vllm else None,
         "bytes": cache.disk_usage(release),
     }
 

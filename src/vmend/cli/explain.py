@@ -9,7 +9,7 @@ from dataclasses import asdict
 from vmend.cli import options
 from vmend.cli.terminal import Styled, did_you_mean, emit, say, say_wrapped
 from vmend.errors import UsageError
-from vmend.explain import Page, pages
+from vmend.report.pages import Page, pages
 
 
 def main(argv: list[str]) -> int:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from vmend.cli.options import add_gpu, add_json, add_vllm, new_parser, parse_with_vllm_flags
-from vmend.cli.repairs import add_output, print_result
-from vmend.cli.terminal import emit
+from vmend.cli.options import add_gpu, add_json, add_vllm, new_parser, split_vllm_flags
+from vmend.cli.repairs import add_output, show
+from vmend.deployment import Deployment
+from vmend.workflows.fix import fix
 
 
 def main(argv: list[str]) -> int:
@@ -22,9 +23,8 @@ def main(argv: list[str]) -> int:
     add_vllm(parser)
     add_gpu(parser)
     add_json(parser)
-    options, deployment = parse_with_vllm_flags(parser, argv)
-
-    from vmend.verbs.fix import fix
+    options, words = split_vllm_flags(parser, argv)
+    deployment = Deployment.from_command(words)
 
     result = fix(
         deployment.model,
@@ -38,8 +38,4 @@ def main(argv: list[str]) -> int:
         vllm=options.vllm,
         gpu=options.gpu,
     )
-    if options.json:
-        emit(result.to_dict())
-    else:
-        print_result(result)
-    return result.exit_status()
+    return show(result, as_json=options.json)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from vmend.cli.options import add_json, new_parser
-from vmend.cli.repairs import add_output, print_result
-from vmend.cli.terminal import emit
+from vmend.cli.repairs import add_output, show
+from vmend.workflows.graft import graft
 
 
 def main(argv: list[str]) -> int:
@@ -18,13 +18,7 @@ def main(argv: list[str]) -> int:
     add_json(parser)
     options = parser.parse_args(argv)
 
-    from vmend.verbs.graft import graft
-
     result = graft(
         options.model, options.head_from, options.out, dry_run=options.dry_run, copy=options.copy
     )
-    if options.json:
-        emit(result.to_dict())
-    else:
-        print_result(result)
-    return result.exit_status()
+    return show(result, as_json=options.json)

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from vmend.cli.render import VERDICT_STYLES
-from vmend.cli.terminal import Styled, one_line, say, say_table, say_wrapped
+from vmend.cli.terminal import Styled, say, say_table, say_wrapped
 from vmend.deployment.entries import Entry
-from vmend.findings import Report
-from vmend.verbs.fleet import Outcome
+from vmend.report import Report
+from vmend.wording import one_line
+from vmend.workflows.batch import Outcome
 
 
 class _Row(NamedTuple):

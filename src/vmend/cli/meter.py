@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from vmend import progress
 from vmend.cli import terminal
+from vmend.wording import one_line, printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 class _Task:
     def __init__(self, description: str, total: int | None) -> None:
-        self.description = terminal.one_line(description)
+        self.description = one_line(description)
         self.total = total
         self.done = 0
         self.started = time.monotonic()
@@ -75,7 +76,7 @@ class _Bars(_Meter):
     def notice(self, text: str) -> None:
         with self._lock:
             if self._bars:
-                self._bars.console.out(terminal.printable(text), highlight=False)
+                self._bars.console.out(printable(text), highlight=False)
             else:
                 terminal.log(text)
 

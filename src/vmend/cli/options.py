@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
+from difflib import get_close_matches
 from typing import NoReturn
 
 from vmend import progress
-from vmend.deployment import Deployment
 from vmend.errors import UsageError
 
 # The flags that only some of `check`, `fix` and `serve` take. vLLM has none of them.
@@ -100,16 +100,6 @@ def _catch_slip(parser: argparse.ArgumentParser, word: str) -> None:
         parser.error(f"{flag} is a flag of {owners} only")
     if not flag.startswith("--"):
         return
-    from difflib import get_close_matches
-
     ours = [name.lstrip("-") for name in parser._option_string_actions]
     for meant in get_close_matches(flag.lstrip("-"), ours, n=1, cutoff=0.8):
         progress.notice(f"{flag} is passed to vLLM; did you mean vmend's --{meant}?")
-
-
-def parse_with_vllm_flags(
-    parser: argparse.ArgumentParser, argv: Sequence[str]
-) -> tuple[argparse.Namespace, Deployment]:
-    """Our options, and the model with its vLLM flags. `parser` must not declare MODEL itself."""
-    namespace, words = split_vllm_flags(parser, argv)
-    return namespace, Deployment.from_command(words)

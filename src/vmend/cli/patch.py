@@ -8,11 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from vmend.cli import options, patch_output
-from vmend.cli.terminal import Styled, did_you_mean, emit, log, say, shell_line
+from vmend.cli.terminal import Styled, did_you_mean, emit, log, say, say_diff
+from vmend.deployment import Command
 from vmend.errors import RefusedError, UsageError
-from vmend.patching import baking, catalogue, load_patches
+from vmend.patching import baking, catalogue, load_patches, overlay
+from vmend.patching.capture import capture
 from vmend.patching.core.judging import net_changes
 from vmend.patching.core.wording import explain_misfits
+from vmend.patching.diffing import diff_of_stack
 from vmend.patching.target import find_target
 from vmend.wording import count
 
@@ -70,8 +73,6 @@ def _revert(chosen: argparse.Namespace) -> None:
 
 
 def _diff(chosen: argparse.Namespace) -> None:
-    from vmend.patching.diffing import diff_of_stack
-
     patches = load_patches(chosen.patches)
     package, python = find_target(chosen.vllm)
     statuses = baking.judge(patches, package, python)
@@ -83,14 +84,12 @@ def _diff(chosen: argparse.Namespace) -> None:
         files = [f"vllm/{path}" for path in sorted(net_changes(statuses))]
         emit({"schema": 1, "files": files, "diff": diff.decode(errors="surrogateescape")})
     elif sys.stdout.isatty():
-        patch_output.print_diff(diff)
+        say_diff(diff.decode(errors="replace"))
     else:  # for `patch` or a file, which need the very bytes
         sys.stdout.buffer.write(diff)
 
 
 def _export(chosen: argparse.Namespace) -> None:
-    from vmend.patching import overlay
-
     patches = load_patches(chosen.patches)
     # The overlay is for a vLLM elsewhere, so it is judged here only against one that is named.
     package, python = find_target(chosen.vllm) if chosen.vllm else (None, None)
@@ -102,12 +101,10 @@ def _export(chosen: argparse.Namespace) -> None:
         emit({"schema": 1, "path": str(folder), "patches": [patch.name for patch in patches]})
     else:
         say(f"Wrote an overlay of {', '.join(patch.name for patch in patches)}. To switch it on:")
-        say(f"  export PYTHONPATH={shell_line([str(folder)])}${{PYTHONPATH:+:$PYTHONPATH}}")
+        say(f"  export PYTHONPATH={Command((str(folder),))}${{PYTHONPATH:+:$PYTHONPATH}}")
 
 
 def _capture(chosen: argparse.Namespace) -> None:
-    from vmend.patching.capture import capture
-
     earlier = load_patches(chosen.patch)
     package, python = find_target(chosen.vllm)
     log(Styled("note", "cyan"), f": this runs the code of {chosen.script}, with your rights")

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vmend.cli.terminal import Style, Styled, emit, log, one_line, say, say_wrapped
+from vmend.cli.terminal import Style, Styled, emit, log, say, say_wrapped
 from vmend.patching.core.judging import net_changes
 from vmend.patching.core.model import Patch, Problem, Status
 from vmend.patching.core.wording import explain
-from vmend.wording import count
+from vmend.wording import count, one_line
 
 _STATE_STYLES: dict[str, Style] = {"applies": "cyan", "applied": "green", "drifted": "red"}
 _STATE_WIDTH = len("not-applicable")
-_DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}
 _MOST_NOTES = 10
 
 
@@ -65,12 +64,6 @@ def print_reverted(outcome: Mapping[str, bool], *, as_json: bool) -> None:
             say(word, "  ", one_line(name))
     if not outcome and not as_json:
         say("No patch is baked into this vLLM.")
-
-
-def print_diff(diff: bytes) -> None:
-    for line in diff.decode(errors="replace").split("\n")[:-1]:
-        style = _DIFF_STYLES.get(line[:1])
-        say(Styled(line, style) if style else line)
 
 
 def log_notes(patches: Sequence[Patch]) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 
 from vmend.cli.options import add_json, new_parser
-from vmend.cli.terminal import Styled, emit, one_line, say
+from vmend.cli.terminal import Styled, emit, say
 from vmend.errors import UsageError
-from vmend.serving.client import Client
-from vmend.serving.probe import Probe, probe
-from vmend.wording import count
+from vmend.probe.client import Client
+from vmend.probe.examine import Probe, probe
+from vmend.wording import count, one_line
 
 _LONGEST_WAIT = 86_400
 

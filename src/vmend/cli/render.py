@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from vmend.cli.patterns import fold
-from vmend.cli.terminal import Style, Styled, one_line, say, say_wrapped, shell_line
-from vmend.findings import Finding, RankWeights, Remedy, Report, Severity, Verdict
-from vmend.wording import count, size
+from vmend.cli.terminal import Style, Styled, say, say_wrapped
+from vmend.deployment import Command
+from vmend.report import Finding, RankWeights, Remedy, Report, Severity, Stage, Verdict
+from vmend.wording import count, one_line, size
 
 VERDICT_STYLES: dict[Verdict, Style] = {
     "ok": "green",
@@ -29,7 +30,7 @@ _ARROW, _BAR, _NOTE = Styled("  --> ", "blue"), Styled("   | ", "blue"), Styled(
 def print_report(report: Report, *, title: str | None = None, with_flags: bool = False) -> None:
     say(Styled(one_line(title or report.model), "bold"))
     if with_flags and report.args:
-        say("  flags    ", shell_line(report.args))
+        say("  flags    ", str(Command(report.args)))
     _print_setting(report)
     say()
     order = list(_SEVERITY_STYLES)
@@ -112,7 +113,7 @@ def _print_note(note: str) -> None:
 def _print_remedy(remedy: Remedy) -> None:
     say_wrapped([_NOTE, Styled("help", "cyan"), ": "], remedy.description, indent="     ")
     if remedy.command:
-        say("       ", Styled(shell_line(remedy.command), "bold"))
+        say("       ", Styled(str(Command(remedy.command)), "bold"))
 
 
 def _print_verdict(report: Report) -> None:
@@ -139,7 +140,7 @@ def _tally(report: Report) -> str:
         counts.append("vLLM loads every parameter")
     else:
         counts.append(
-            "no error in the files" if report.stages["files"] == "passed" else "no verdict"
+            "no error in the files" if report.stages[Stage.FILES] == "passed" else "no verdict"
         )
     if warnings := sum(finding.severity == "warning" for finding in report.findings):
         counts.append(count(warnings, "warning"))

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
 
-from vmend.cli.terminal import Style, Styled, one_line, say, say_wrapped, shell_line
-from vmend.wording import count, size
-
-if TYPE_CHECKING:
-    from vmend.repair.result import Result
-
-_MTP = ("--speculative-config", '{"method":"mtp","num_speculative_tokens":1}')
-_DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
+from vmend.cli.render import print_report
+from vmend.cli.terminal import Styled, emit, say, say_diff, say_wrapped
+from vmend.deployment import Command
+from vmend.deployment.flags import MTP_FLAGS
+from vmend.deployment.words import as_operand
+from vmend.repair.result import Result
+from vmend.wording import count, one_line, size
 
 
 def add_output(parser: argparse.ArgumentParser, *, donor_required: bool) -> None:
@@ -35,28 +33,49 @@ def add_output(parser: argparse.ArgumentParser, *, donor_required: bool) -> None
     )
 
 
-def print_result(result: Result) -> None:
+def show(result: Result, *, as_json: bool) -> int:
+    """Print the result, and return the exit status."""
+    if as_json:
+        emit(result.to_dict())
+    else:
+        _print_result(result)
+    return result.exit_status()
+
+
+def _print_result(result: Result) -> None:
     if result.status == "exists":
         say(one_line(result.out), " was already made by this same command; nothing was written.")
     else:
         _print_repairs(result)
-    if result.status == "planned":
-        _print_diff(result.diff)
+    if result.status == "planned" and result.diff:
+        say()
+        say_diff(result.diff)
     if result.status in ("planned", "written"):
         _print_files(result)
     for note in result.notes:
         say_wrapped([Styled("note", "cyan"), ": "], note, indent="  ")
     if result.report:
-        from vmend.cli.render import print_report
-
         say()
         planned = result.status == "planned"
         print_report(result.report, title=f"{result.out}, as planned" if planned else None)
     elif result.status == "written":
-        from vmend.repair.offers import as_operand
-
         say(Styled("help", "cyan"), ": vLLM has not seen the result. To rehearse it:")
-        say("  ", Styled(shell_line(["vmend", "check", as_operand(result.out), *_MTP]), "bold"))
+        say(
+            "  ",
+            Styled(
+                str(
+                    Command(
+                        (
+                            "vmend",
+                            "check",
+                            as_operand(result.out),
+                            *MTP_FLAGS,
+                        )
+                    )
+                ),
+                "bold",
+            ),
+        )
 
 
 def _print_repairs(result: Result) -> None:
@@ -68,15 +87,6 @@ def _print_repairs(result: Result) -> None:
         say_wrapped([label, ": "], repair.description, indent="  ")
         for note in repair.notes:
             say_wrapped([Styled("   = ", "blue")], note)
-
-
-def _print_diff(diff: str) -> None:
-    lines = diff.splitlines()
-    if lines:
-        say()
-    for line in lines:
-        style = _DIFF_STYLES.get(line[:1])
-        say(Styled(line, style) if style else line)
 
 
 def _print_files(result: Result) -> None:

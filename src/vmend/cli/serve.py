@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import sys
 from contextlib import redirect_stdout
-from dataclasses import replace
 
 from vmend.cli.options import add_gpu, add_json, add_patch, add_vllm, new_parser, split_vllm_flags
 from vmend.cli.render import print_report
-from vmend.cli.terminal import Styled, emit, say, say_wrapped, shell_line
-from vmend.deployment import Deployment
-from vmend.engine import find_engine
-from vmend.serving.keys import hide_keys, hide_keys_in
-from vmend.serving.launch import become, serve_command
-from vmend.serving.plan import Plan, plan_serving
+from vmend.cli.terminal import Styled, emit, say, say_wrapped
+from vmend.deployment import Command, Deployment
+from vmend.installs import find_install
 from vmend.wording import count
+from vmend.workflows.checker import Checker
+from vmend.workflows.launch import become, serve_command
+from vmend.workflows.serve import Plan, plan_serving
 
 
 def main(argv: list[str]) -> int:
@@ -32,24 +31,23 @@ def main(argv: list[str]) -> int:
     options, words = split_vllm_flags(parser, argv)
     deployment = Deployment.from_command(words)
 
-    engine = find_engine(options.vllm)
-    plan = plan_serving(deployment, engine, gpu=options.gpu, patches=options.patch)
-    plan = replace(plan, report=hide_keys_in(plan.report))
-    command = serve_command(engine, words)
-    shown = [*hide_keys(command)]
+    vllm = find_install(options.vllm)  # a check can do without vLLM, but a server cannot
+    with Checker(vllm=options.vllm, gpu=options.gpu, patches=options.patch) as checker:
+        plan = plan_serving(checker, deployment)
+    command = serve_command(vllm, words)
     refused = bool(plan.report.errors) and not options.force
     if options.json:
-        emit({**plan.to_dict(), "refused": refused, "command": shown})
+        emit({**plan.to_dict(), "refused": refused, "command": command.shown})
     else:
         # Once it runs, stdout is vLLM's.
         with redirect_stdout(sys.stdout if options.dry_run else sys.stderr):
-            _print_plan(plan, shown, refused=refused, dry_run=options.dry_run)
+            _print_plan(plan, command, refused=refused, dry_run=options.dry_run)
     if not (refused or options.dry_run):
-        become(command, engine, plan.patches)
+        become(command, vllm, plan.patches)
     return int(refused)
 
 
-def _print_plan(plan: Plan, command: list[str], *, refused: bool, dry_run: bool) -> None:
+def _print_plan(plan: Plan, command: Command, *, refused: bool, dry_run: bool) -> None:
     print_report(plan.report)
     say()
     for choice in plan.choices:
@@ -65,4 +63,4 @@ def _print_plan(plan: Plan, command: list[str], *, refused: bool, dry_run: bool)
         say(Styled("warning", "yellow"), f": forced past {errors}")
     elif plan.report.verdict == "unknown":
         say(Styled("warning", "yellow"), ": the check could not tell whether this will serve")
-    say("would run: " if dry_run else "running: ", Styled(shell_line(command), "bold"))
+    say("would run: " if dry_run else "running: ", Styled(str(command), "bold"))

@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import os
 import re
-import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Literal, NamedTuple, TextIO
+
+from vmend.wording import one_line, printable
 
 Style = Literal["bold", "dim", "red", "green", "yellow", "blue", "cyan"]
 
@@ -21,8 +23,6 @@ _SGR = {
     "blue": "1;34",
     "cyan": "1;36",
 }
-# Control characters (but tab and newline), marks that reorder text, and undecodable bytes.
-_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _WORD = re.compile(r"(?:`[^`\n]{1,60}`|\[[\d, ]{1,40}\]|\S)+")
 
 
@@ -52,24 +52,8 @@ def emit(document: Mapping[str, object]) -> None:
     say(json.dumps(document))
 
 
-def printable(text: str) -> str:
-    """The text, with whatever a terminal would obey spelled out as an escape."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
-
-
-def shell_line(command: Sequence[str]) -> str:
-    """The command as one line that a shell reads back as the same words."""
-    return " ".join(map(_quote, command))
-
-
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """The end of an error message that offers the nearest choice; empty if none is near."""
-    from difflib import get_close_matches
-
     choices = list(choices)
     near = get_close_matches(word, choices, n=1) or [c for c in choices if word and word in c]
     return f"; did you mean {near[0]!r}?" if near else ""
@@ -112,6 +96,12 @@ def say_table(rows: Sequence[Sequence[str | Styled]]) -> None:
         say(*parts[:-1])
 
 
+def say_diff(diff: str) -> None:
+    styles: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}
+    for line in diff.split("\n")[:-1]:
+        say(Styled(line, styles[line[0]]) if line[:1] in styles else line)
+
+
 def is_terminal(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
 
@@ -137,16 +127,3 @@ def _write(stream: TextIO, parts: Iterable[str | Styled]) -> None:
     encoding = stream.encoding or "utf-8"
     stream.write(line.encode(encoding, "backslashreplace").decode(encoding) + "\n")
     stream.flush()
-
-
-def _quote(word: str) -> str:
-    encoding = sys.stdout.encoding or "utf-8"
-    if one_line(word) == word == word.encode(encoding, "replace").decode(encoding):
-        return shlex.quote(word)
-    # What cannot be shown is spelled byte by byte, in the $'...' form of bash and zsh.
-    try:
-        data = os.fsencode(word)
-    except UnicodeEncodeError:
-        data = word.encode(errors="backslashreplace")
-    spelled = (chr(b) if 32 <= b < 127 and chr(b) not in "\\'" else f"\\x{b:02x}" for b in data)
-    return f"$'{''.join(spelled)}'"

@@ -13,8 +13,6 @@ from pathlib import Path
 
 from vmend.checkpoint import open_checkpoint
 
-MTP_FLAGS = ("--speculative-config", '{"method":"mtp","num_speculative_tokens":1}')
-
 
 def unpack(folder: Path) -> None:
     # File by file, because `extractall` warns without a filter, and early 3.10s have none.

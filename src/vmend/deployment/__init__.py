@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from vmend.deployment.command import Command
 from vmend.deployment.flags import Flags
-from vmend.deployment.words import split_model
+from vmend.deployment.words import config_words, split_model, take_flag, without_flags
 
-__all__ = ["Deployment", "Flags"]
+__all__ = ["Command", "Deployment", "Flags"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Deployment:
     model: str
     args: tuple[str, ...] = ()  # what follows `vllm serve MODEL`
@@ -29,3 +30,35 @@ class Deployment:
     @cached_property
     def flags(self) -> Flags:
         return Flags(self.args, model=self.model, base=self.base)
+
+    @property
+    def command(self) -> Command:
+        return Command(("vllm", "serve", self.model, *self.args), self.env)
+
+    def __repr__(self) -> str:
+        return f"Deployment({self.command})"
+
+    @property
+    def hub_token(self) -> str | None:
+        """The token that this deployment reads the Hub with, if it brings one."""
+        flag = self.flags.get("hf-token")
+        in_env = self.env.get("HF_TOKEN") or self.env.get("HUGGING_FACE_HUB_TOKEN")
+        return flag if isinstance(flag, str) else in_env
+
+    def with_flags(self, changes: Mapping[str, str | bool | None]) -> Deployment:
+        """Set flags, by their full names. True gives a switch, and None leaves the flag out."""
+        args = self.args
+        config, others = take_flag(args, "config")
+        if config is not None:
+            # The command line can overrule a flag of the file, but not take it back.
+            configured = take_flag(config_words(Path(self.base or "", config)), "model")[1]
+            removed = [name for name, value in changes.items() if value is None]
+            if without_flags(configured, removed) != tuple(configured):
+                args = (*configured, *others)
+        words = [*without_flags(args, changes)]
+        for name, value in changes.items():
+            if isinstance(value, bool):
+                words.append(f"--{name}" if value else f"--no-{name}")
+            elif value is not None:
+                words += [f"--{name}", value]
+        return replace(self, args=tuple(words))

@@ -6,11 +6,13 @@ import json
 import os
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from vmend.deployment import Deployment
+from vmend.deployment.command import Command
 from vmend.deployment.variables import Variables
 from vmend.deployment.words import config_words, flag_name, is_flag, split_model, take_flag
 from vmend.errors import InputError
@@ -42,29 +44,21 @@ class Container:
         configured_model, configured = take_flag(configured, "model")
         model, args = split_model(words, None, default=configured_model)
         # The file's flags come first, so that the command's own win, as in vLLM.
-        inside = Deployment(model, self._without_secrets([*configured, *args]))
+        given = Deployment(model, (*configured, *args))
+        if token := given.hub_token:
+            self.variables.values["HF_TOKEN"] = token
+        inside = Deployment(model, Command(given.args).without_secrets())
         places = {model: self._checkpoint(model, inside.flags.revision, "the model")}
         if drafter := inside.flags.drafter:
-            revision = (inside.flags.speculative or {}).get("revision")
-            places[drafter] = self._checkpoint(drafter, revision, "the drafter")
+            places[drafter] = self._checkpoint(
+                drafter, inside.flags.drafter_revision, "the drafter"
+            )
         environment = {
             name: value
             for name, value in self.variables.values.items()
             if name.startswith(_KEPT_PREFIXES) and not value.startswith("/")
         }
         return Deployment(places[model], self._arguments(inside.args, places), environment)
-
-    def _without_secrets(self, args: Sequence[str]) -> tuple[str, ...]:
-        """Reports repeat the flags, and end up in logs. A key from `.env` must not."""
-        kept, name = [], ""
-        for word in args:
-            name = flag_name(word) if is_flag(word) else name
-            value = word.partition("=")[2] if is_flag(word) else word
-            if name == "hf-token" and value:
-                self.variables.values["HF_TOKEN"] = value
-            elif name not in ("api-key", "hf-token"):
-                kept.append(word)
-        return tuple(kept)
 
     def _checkpoint(self, name: str, revision: str | None, role: str) -> str:
         host = self.on_host(name)
@@ -83,16 +77,15 @@ class Container:
         cache = values.get("XDG_CACHE_HOME") or f"{values.get('HOME') or '/root'}/.cache"
         home = values.get("HF_HOME") or f"{cache}/huggingface"
         hub = values.get("HF_HUB_CACHE") or values.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
-        folder = self.on_host(f"{hub}/models--{repository.replace('/', '--')}")
-        if folder is None:
+        if (folder := self.on_host(hub)) is None:
             return None
-        try:
-            reference = folder / "refs" / str(revision)
-            commit = reference.read_text().strip() if reference.exists() else str(revision)
-            snapshot = folder / "snapshots" / commit
-            return snapshot if _is_whole(snapshot) else None
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
-            return None
+        from vmend.checkpoint.hub import cached_snapshot, has_all_weights  # noqa: PLC0415 (slow)
+
+        # vLLM would finish a partial download, so then the Hub is what must be checked.
+        snapshot = cached_snapshot(repository, revision, folder)
+        with suppress(InputError):
+            return snapshot.folder if snapshot and has_all_weights(snapshot) else None
+        return None
 
     def _arguments(self, args: Sequence[str], places: dict[str, str]) -> tuple[str, ...]:
         words: list[str] = []
@@ -135,13 +128,3 @@ def _names_a_checkpoint(flag: str) -> bool:
     if "." in flag:
         return flag.endswith(".model")
     return flag_name(flag) in ("speculative-config", "spec-model", "tokenizer")
-
-
-def _is_whole(snapshot: Path) -> bool:
-    """Whether the download has finished. If it has not, vLLM would finish it, and so the Hub
-    is what must be checked."""
-    index = snapshot / "model.safetensors.index.json"
-    shards = ["model.safetensors"]
-    if index.exists():
-        shards = list(set(json.loads(index.read_bytes())["weight_map"].values()))
-    return all((snapshot / name).exists() for name in ("config.json", *shards))

@@ -26,7 +26,7 @@ def read_text(path: Path) -> str:
 
 
 def read_yaml(path: Path, loader: Any = None) -> Any:
-    import yaml
+    import yaml  # noqa: PLC0415 (slow, and most checks read no YAML)
 
     try:
         return yaml.load(read_text(path), loader or yaml.SafeLoader)

@@ -17,6 +17,10 @@ _SPECULATIVE_SHORTHANDS = {
     "spec-model": "model",
     "spec-tokens": "num_speculative_tokens",
 }
+
+SPECULATIVE_FLAGS = ("speculative-config", *_SPECULATIVE_SHORTHANDS)
+
+MTP_FLAGS = ("--speculative-config", '{"method":"mtp","num_speculative_tokens":1}')
 # Methods that draft without weights. Their name may stand where a drafter's would.
 _WEIGHTLESS = ("ngram", "[ngram]", "ngram_gpu", "suffix", "custom_class", "extract_hidden_states")
 
@@ -66,16 +70,14 @@ class Flags:
         return str((self.speculative or {}).get("method")).endswith("mtp")
 
     @property
-    def pooling(self) -> bool:
-        """Whether the flags ask for the pooling runner. An architecture can imply it too."""
-        if self.get("runner", "auto") != "auto":
-            return bool(self.get("runner") == "pooling")
-        return self.get("convert", "auto") not in ("auto", "none")
-
-    @property
     def revision(self) -> str | None:
         revision = self.get("revision")
         return revision if isinstance(revision, str) and revision != "None" else None
+
+    @property
+    def drafter_revision(self) -> str | None:
+        revision = (self.speculative or {}).get("revision")
+        return str(revision) if revision else None
 
     @property
     def trust_remote_code(self) -> bool:

@@ -10,12 +10,13 @@ import re
 from collections.abc import Sequence
 
 from vmend.deployment.words import flag_name, is_flag
-from vmend.findings import Finding, Remedy
+from vmend.report import Finding, Remedy, codes
 
 
 def _rejected(message: str, cure: str) -> Finding:
-    remedies = (Remedy("flag", cure),)
-    return Finding("flags-rejected", "error", message, (), remedies, "flag", "crashes")
+    return codes.FlagsRejected(
+        message, remedies=(Remedy("flag", cure),), fault="flag", effect="crashes"
+    )
 
 
 def entrypoint_repeated(first_word: str) -> Finding:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from vmend.deployment.files import read_yaml
@@ -66,6 +66,17 @@ def take_flag(words: Sequence[str], name: str) -> tuple[str | None, list[str]]:
                 raise UsageError(f"--{name} needs a value")
             return words[at + 1], [*words[:at], *words[at + 2 :]]
     return None, list(words)
+
+
+def without_flags(words: Sequence[str], names: Container[str]) -> tuple[str, ...]:
+    """The words, less the flags with these full names and their values."""
+    kept, dropping = [], False
+    for word in words:
+        if is_flag(word):
+            dropping = flag_name(word) in names or flag_name(word).removeprefix("no-") in names
+        if not dropping:
+            kept.append(word)
+    return tuple(kept)
 
 
 def config_words(path: Path) -> list[str]:
@@ -131,3 +142,8 @@ def _last_resort(words: Sequence[str], base: Path) -> int | None:
         if re.fullmatch(r"[\w.-]+/[\w.-]+", word) or os.path.isfile(base / word / "config.json"):
             return at
     return None
+
+
+def as_operand(path: str) -> str:
+    """The path, spelled so that no parser takes it for a flag."""
+    return f"./{path}" if path.startswith("-") else path

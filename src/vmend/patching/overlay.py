@@ -5,11 +5,13 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from vmend.errors import InputError, RefusedError, UsageError
+from vmend.installs.cache import cache_folder
 from vmend.patching import journal, startup
 from vmend.patching.core.activation import beyond_a_hook, read_overlaid, require_servable
 from vmend.patching.core.judging import judge_stack
@@ -117,10 +119,6 @@ def _write(files: Mapping[str, bytes], folder: Path) -> None:
 
 def _cached_overlay(patches: Sequence[Patch]) -> Path:
     """It must outlive us, because we become the command. So it is kept, named by its content."""
-    import tempfile
-
-    from vmend.engine.cache import cache_folder
-
     files = _overlay_files(patches)
     name = hashlib.sha256(ascii(files).encode()).hexdigest()[:16]
     try:

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from vmend.errors import NoEngineError, RefusedError, UsageError
+from vmend.errors import NoVllmError, RefusedError, UsageError
+from vmend.installs import find_install
 
 _PYTHON = re.compile(r"python[\d.]*t?")
 
@@ -29,10 +30,8 @@ def find_target(spec: str | None) -> Target:
         has_python = any(folder.glob("bin/python*")) or any(folder.glob("python*"))
         if os.sep in spec and os.path.isdir(folder) and not has_python:
             raise UsageError(f"--vllm {spec!r} holds neither vllm/__init__.py nor a Python")
-    from vmend.engine import find_engine
-
-    engine = find_engine(spec)
-    return Target(engine.package, engine.python)
+    vllm = find_install(spec)
+    return Target(vllm.package, vllm.python)
 
 
 def target_of_command(command: Sequence[str]) -> Target | None:
@@ -41,7 +40,7 @@ def target_of_command(command: Sequence[str]) -> Target | None:
     name = os.path.basename(command[0])
     try:
         return find_target(program if name == "vllm" or _PYTHON.fullmatch(name) else None)
-    except (NoEngineError, UsageError):
+    except (NoVllmError, UsageError):
         return None
 
 

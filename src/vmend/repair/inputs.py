@@ -7,21 +7,13 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from vmend.checkpoint import Checkpoint, open_checkpoint
 from vmend.checkpoint.documents import Json
+from vmend.checkpoint.source import Listing, list_folder
 from vmend.errors import InputError, UsageError
-from vmend.repair.offers import SOME_DONOR
 
-_PRIVATE_FOLDERS = (".git", ".cache")  # of the tools that fetched it
-
-
-class Listing(NamedTuple):
-    """Names relative to the checkpoint's folder."""
-
-    files: list[str]
-    folders: list[str]  # sentence-transformers has empty ones
+SOME_DONOR = "BASE_MODEL"  # what a suggested command leaves to be filled in
 
 
 def open_donor(name: str | os.PathLike[str], base: Path | None = None) -> Checkpoint:
@@ -41,28 +33,9 @@ def require_folder(model: Checkpoint) -> Checkpoint:
 
 
 def list_input(checkpoint: Checkpoint) -> Listing:
-    """Links to folders are followed, since the output must not depend on them."""
     if checkpoint.folder is None or _one_file(checkpoint):
         return Listing(checkpoint.files, [])
-    listing = Listing([], [])
-    try:
-        _walk(checkpoint.folder, "", frozenset(), listing)
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-    return Listing(sorted(listing.files), sorted(listing.folders))
-
-
-def _walk(folder: Path, prefix: str, above: frozenset[Path], listing: Listing) -> None:
-    real = folder.resolve()
-    above |= {real, *real.parents}
-    for path in folder.iterdir():
-        name = prefix + path.name
-        if os.path.isdir(path):
-            if path.name not in _PRIVATE_FOLDERS and path.resolve() not in above:
-                listing.folders.append(name)
-                _walk(path, f"{name}/", above, listing)
-        elif os.path.isfile(path) or not os.path.exists(path):  # no pipes, but broken links
-            listing.files.append(name)
+    return list_folder(checkpoint.folder)
 
 
 def places_of(checkpoint: Checkpoint | None) -> Iterator[Path]:

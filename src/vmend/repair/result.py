@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from vmend.findings import Finding, Report, Verdict
-from vmend.repair.offers import LOSSY, Kind
+from vmend.report import Finding, Report, Verdict
 
 # "linked" stands in a plan for either kind of link: only trying tells which.
 Action = Literal["reflinked", "hard-linked", "linked", "copied", "written"]
@@ -16,7 +15,7 @@ Status = Literal["written", "planned", "exists", "not-written"]
 
 @dataclass(frozen=True)
 class Repair:
-    kind: Kind
+    kind: str
     description: str
     tensors: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -28,7 +27,7 @@ class Repair:
             "description": self.description,
             "tensors": [*self.tensors],
             "notes": [*self.notes],
-            "lossy": self.kind in LOSSY,
+            "lossy": self.error is not None,
             "error": None if self.error is None else dict(self.error),
         }
 

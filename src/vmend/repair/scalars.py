@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import math
-import struct
 
+from vmend.checkpoint.floats import decode
 from vmend.errors import RefusedError
+from vmend.knowledge.dtypes import UNQUANTIZED_DTYPES
 from vmend.repair.shard import Piece
-
-_CODES = {"F64": "<d", "F32": "<f", "F16": "<e", "BF16": "<f"}
-_SMALLEST_NORMAL = 2.0**-126
 
 
 def is_scalar(piece: Piece) -> bool:
-    return piece.tensor.dtype in _CODES and math.prod(piece.tensor.shape) == 1
-
-
-def is_usable(value: float) -> bool:
-    return _SMALLEST_NORMAL <= value < math.inf
+    return piece.tensor.dtype in UNQUANTIZED_DTYPES and math.prod(piece.tensor.shape) == 1
 
 
 def is_divisor(name: str) -> bool:
@@ -28,10 +22,7 @@ def is_divisor(name: str) -> bool:
 def value_of(piece: Piece) -> float:
     if not is_scalar(piece):
         raise RefusedError(f"{piece.name} is {piece.tensor.describe()}, not one number")
-    data = b"".join(piece.chunks())
-    if piece.tensor.dtype == "BF16":  # the upper half of an F32
-        data = b"\0\0" + data
-    return float(struct.unpack(_CODES[piece.tensor.dtype], data)[0])
+    return float(decode(piece.tensor.dtype, b"".join(piece.chunks()))[0])
 
 
 def taking_value(name: str, model: Piece) -> Piece:

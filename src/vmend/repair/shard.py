@@ -8,18 +8,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from vmend.checkpoint.header import DTYPE_BITS, Tensor
+from vmend.checkpoint import Checkpoint
+from vmend.checkpoint.header import Tensor
+from vmend.knowledge.dtypes import DTYPE_BITS
 from vmend.repair.transfer import BLOCK, Sink
-
-if TYPE_CHECKING:
-    from vmend.checkpoint import Checkpoint
 
 _WORTH_ALIGNING = 1 << 20
 
 # Where a checkpoint's file lies on this machine; None if its bytes must be streamed.
-Locate = Callable[["Checkpoint", str], Path | None]
+Locate = Callable[[Checkpoint, str], Path | None]
 
 
 class Piece(NamedTuple):
@@ -63,7 +62,7 @@ class NewShard:
         for run in _runs(self._ordered):
             _write_run(sink, run, locate)
 
-    def write_hollow(self, sink: Sink, needed: Callable[[Piece], bool], locate: Locate) -> None:
+    def write_sparse(self, sink: Sink, needed: Callable[[Piece], bool], locate: Locate) -> None:
         """The same file, with holes in place of every tensor that is not `needed`."""
         sink.write(self._header)
         for is_needed, pieces in groupby(self._ordered, needed):

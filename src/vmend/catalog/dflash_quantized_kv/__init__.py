@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from vmend.catalog.subject import OF_A_WRONG_BUILD
-
-if TYPE_CHECKING:
-    from vmend.catalog.subject import Subject
-    from vmend.findings import Finding
+from vmend.catalog.shared import OF_A_WRONG_BUILD
+from vmend.report import Finding, codes
+from vmend.rules.subject import Subject
 
 
 def may_cure(finding: Finding, subject: Subject) -> bool:
-    if finding.code == "drafter-raw-weight":
+    if isinstance(finding, codes.DrafterRawWeight):
         return True
-    return finding.role == "drafter" and finding.code in OF_A_WRONG_BUILD and needed(subject)
+    return finding.role == "drafter" and isinstance(finding, OF_A_WRONG_BUILD) and needed(subject)
 
 
 def needed(subject: Subject) -> bool:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
-from vmend.catalog.subject import OF_A_WRONG_BUILD
-
-if TYPE_CHECKING:
-    from vmend.catalog.subject import Subject
-    from vmend.findings import Finding
+from vmend.catalog.shared import OF_A_WRONG_BUILD
+from vmend.knowledge.dtypes import UNQUANTIZED_DTYPES
+from vmend.report import Finding, codes
+from vmend.rules.subject import Subject
 
 _PROJECTION = re.compile(r"(?<!eh)_proj$|\.experts\b|\.w(\d|[qkvo]\w*)$")
 
@@ -17,9 +15,9 @@ _PROJECTION = re.compile(r"(?<!eh)_proj$|\.experts\b|\.w(\d|[qkvo]\w*)$")
 def may_cure(finding: Finding, subject: Subject) -> bool:
     if finding.role != "drafter":
         return False
-    if finding.code == "precision-mismatch" and finding.found:
-        return finding.found.startswith(("BF16", "F16", "F32"))
-    return finding.code in OF_A_WRONG_BUILD and needed(subject)
+    if isinstance(finding, codes.PrecisionMismatch) and finding.stored_dtype:
+        return finding.stored_dtype in UNQUANTIZED_DTYPES
+    return isinstance(finding, OF_A_WRONG_BUILD) and needed(subject)
 
 
 def needed(subject: Subject) -> bool:

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from vmend.catalog.subject import Subject
-    from vmend.findings import Finding
+from vmend.knowledge.families import TOWER_KEYS
+from vmend.report import Finding
+from vmend.rules.subject import Subject
 
 RUNTIME_FAULT = (
     "with disable_padded_drafter_batch, vLLM's V1 model runner dies when an image arrives "
     "while another request decodes"
 )
 
-_TOWERS = ("vision_config", "audio_config", "thinker_config", "vision_tower_config", "visual")
 _TRUE = ("true", "1", "yes", "on")
 
 
@@ -31,7 +28,7 @@ def needed(subject: Subject) -> bool:
 def _takes_media(subject: Subject) -> bool:
     if subject.flags.get("language-model-only") is True:
         return False
-    towers = [key for key in _TOWERS if subject.target.config.get(key)]
+    towers = [key for key in TOWER_KEYS if subject.target.config.get(key)]
     limits = subject.flags.get("limit-mm-per-prompt")
     if towers == ["vision_config"] and isinstance(limits, dict):
         return not limits.get("image") == limits.get("video") == 0

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from vmend.catalog.subject import Subject
-    from vmend.findings import Finding
+from vmend.report import Finding, codes
+from vmend.rules.subject import Subject
 
 
 def may_cure(finding: Finding, subject: Subject) -> bool:
-    return finding.code == "engine-error" and "Overwriting existing tensor" in finding.message
+    return isinstance(finding, codes.AttributeOverwritten)
 
 
 def needed(subject: Subject) -> bool:
@@ -20,6 +17,6 @@ def needed(subject: Subject) -> bool:
         and matrix.shape[0] % alignment != 0
         and (scale := checkpoint.modules[module].get("weight_scale")) is not None
         and scale.shape in (matrix.shape[:1], (matrix.shape[0], 1))
-        for checkpoint in filter(None, (subject.target, subject.drafter))
+        for checkpoint in subject.checkpoints
         for module, matrix in checkpoint.matrices.items()
     )

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from vmend.catalog.subject import Subject
-    from vmend.findings import Finding
+from vmend.report import Finding, codes
+from vmend.rules.subject import Subject
 
 
 def may_cure(finding: Finding, subject: Subject) -> bool:
     in_experts = any(".experts." in name for name in finding.tensors)
-    not_loaded = finding.code in ("weights-missing", "unexpected-tensor")
+    not_loaded = isinstance(finding, codes.WeightsMissing | codes.UnexpectedTensor)
     return not_loaded and in_experts and needed(subject)
 
 

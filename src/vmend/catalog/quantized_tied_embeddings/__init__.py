@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from vmend.catalog.subject import Subject
-    from vmend.findings import Finding
+from vmend.catalog.shared import is_modelopt
+from vmend.report import Finding, codes
+from vmend.rules.subject import Subject
 
 
 def may_cure(finding: Finding, subject: Subject) -> bool:
-    in_lm_head = any("vocab_parallel_embedding.py" in note for note in finding.notes)
-    return (
-        finding.code == "engine-error" and "NotImplementedError" in finding.message and in_lm_head
-    )
+    return isinstance(finding, codes.TyingUnsupported)
 
 
 def needed(subject: Subject) -> bool:
-    if not subject.is_modelopt:
+    if not is_modelopt(subject):
         return False
     target = subject.target
     configs = (target.config, target.config.get("text_config"))

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from vmend.catalog.subject import OF_A_WRONG_BUILD
-
-if TYPE_CHECKING:
-    from vmend.catalog.subject import Subject
-    from vmend.checkpoint import Checkpoint
-    from vmend.findings import Finding
+from vmend.catalog.shared import OF_A_WRONG_BUILD
+from vmend.checkpoint import Checkpoint
+from vmend.report import Finding
+from vmend.rules.subject import Subject
 
 
 def may_cure(finding: Finding, subject: Subject) -> bool:
     in_experts = not finding.tensors or any(".experts" in name for name in finding.tensors)
-    return finding.code in OF_A_WRONG_BUILD and in_experts and needed(subject)
+    return isinstance(finding, OF_A_WRONG_BUILD) and in_experts and needed(subject)
 
 
 def needed(subject: Subject) -> bool:

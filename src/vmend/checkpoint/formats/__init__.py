@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Iterator, Mapping
+from importlib import import_module
 
 from vmend.checkpoint.documents import CONFIG, Json
-from vmend.checkpoint.formats.autoround import AutoRound
-from vmend.checkpoint.formats.awq import Awq
-from vmend.checkpoint.formats.base import Documents, Place, Quantization
-from vmend.checkpoint.formats.compressed_tensors import CompressedTensors
-from vmend.checkpoint.formats.fp8 import Fp8
-from vmend.checkpoint.formats.gptq import Gptq
-from vmend.checkpoint.formats.modelopt import SIDE_FILE, ModelOpt
-from vmend.checkpoint.formats.quark import Quark
+from vmend.checkpoint.formats.base import SIDE_FILE, Documents, Place, Quantization
+from vmend.checkpoint.formats.modelopt import ModelOpt
 
 __all__ = ["CONFIG_FILES", "Place", "Quantization", "declared_places", "read_quantization"]
 
@@ -24,19 +20,13 @@ _PLACES = (
     Place(CONFIG, ("text_config", "quantization_config")),
     Place(CONFIG, ("compression_config",)),
 )
-# vLLM reads these only when `--quantization` names the method.
-_LAST_RESORTS = {"quantize_config.json": Gptq, "quant_config.json": Awq}
-CONFIG_FILES = (CONFIG, SIDE_FILE, *_LAST_RESORTS)
-
-_BY_METHOD: dict[str, type[Quantization]] = {
-    "compressed-tensors": CompressedTensors,
-    "compressed_tensors": CompressedTensors,
-    "fp8": Fp8,
-    "quark": Quark,
-    "awq": Awq,
-    "gptq": Gptq,
-    "auto-round": AutoRound,
-}
+# Every subclass of Quantization in this folder is a format.
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")
+_FORMATS = Quantization.__subclasses__()
+_BY_METHOD = {method: each for each in _FORMATS for method in each.methods}
+_BY_SIDE_FILE = {each.side_file: each for each in reversed(_FORMATS) if each.side_file}
+CONFIG_FILES = (CONFIG, SIDE_FILE, *_BY_SIDE_FILE)
 
 
 def read_quantization(documents: Documents, stored: Mapping[str, bool]) -> Quantization | None:
@@ -47,14 +37,14 @@ def read_quantization(documents: Documents, stored: Mapping[str, bool]) -> Quant
     block = place.block(documents)
     if _is_modelopt(block):
         return ModelOpt(documents, ModelOpt.place_read(documents, place), stored)
-    default = _LAST_RESORTS.get(place.file, Quantization)
+    default = _BY_SIDE_FILE.get(place.file, Quantization)
     method = str(block.get("quant_method", "")).lower()
     return _BY_METHOD.get(method, default)(documents, place, stored)
 
 
 def declared_places(documents: Documents) -> Iterator[Place]:
     """Every block of settings, the one that wins first. An empty block still hides the rest."""
-    for place in (*_PLACES, *(Place(file, ()) for file in _LAST_RESORTS)):
+    for place in (*_PLACES, *(Place(file, ()) for file in _BY_SIDE_FILE)):
         if place.exists(documents):
             yield place
 

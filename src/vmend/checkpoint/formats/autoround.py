@@ -10,12 +10,13 @@ from vmend.checkpoint.documents import Json, section, strings
 from vmend.checkpoint.formats.base import Edit, Quantization, agreed
 from vmend.checkpoint.formats.entries import Entries
 from vmend.checkpoint.formats.storage import Storage, size_from
-from vmend.checkpoint.modules import Layer
+from vmend.knowledge.layers import Layer
+from vmend.knowledge.releases import AUTOROUND_GOES_BY_DTYPE, Change
 
 
 class AutoRound(Quantization):
     name = "auto-round"
-    understood = True
+    methods = ("auto-round",)
     _uses_regexes = True
     exclusion_key = "extra_config"
     matching = "as an exact name or a regex, when its settings say 16 bits"
@@ -30,9 +31,9 @@ class AutoRound(Quantization):
         skipped = super().skips(layer)
         return True if skipped is None and self._leaves_out(layer) else skipped
 
-    def skipped_from(self, layer: Layer) -> tuple[str, str] | None:
+    def skipped_from(self, layer: Layer) -> Change | None:
         quantized = any(map(self.stored.get, self._layers.get(layer, ())))
-        return None if quantized else ("0.35.0", "it goes by the stored dtype")
+        return None if quantized else AUTOROUND_GOES_BY_DTYPE
 
     def scales(self, layer: Layer) -> tuple[str, ...]:
         return ("scales",) if self._packing else ()

@@ -9,12 +9,13 @@ from vmend.checkpoint.documents import Json
 from vmend.checkpoint.formats.base import Edit, Quantization, agreed
 from vmend.checkpoint.formats.entries import Entries
 from vmend.checkpoint.formats.storage import Storage, size_from
-from vmend.checkpoint.modules import Layer
+from vmend.knowledge.layers import Layer
 
 
 class Awq(Quantization):
     name = "awq"
-    understood = True
+    methods = ("awq",)
+    side_file = "quant_config.json"
     exclusion_key = "modules_to_not_convert"
     matching = "as a substring"
 

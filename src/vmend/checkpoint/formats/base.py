@@ -8,14 +8,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-from vmend.checkpoint.documents import Json, section, strings
+from vmend.checkpoint.documents import CONFIG, Json, section, strings
 from vmend.checkpoint.formats.entries import Entries, is_regex
 from vmend.checkpoint.formats.patterns import Regexes
 from vmend.checkpoint.formats.storage import Storage
-from vmend.checkpoint.modules import Layer, group_layers, is_embedding, layer_of
 from vmend.errors import RefusedError
+from vmend.knowledge.layers import Layer, group_layers, layer_of
+from vmend.knowledge.names import is_embedding
+from vmend.knowledge.releases import Change
 
 Documents = Mapping[str, Json]  # file name -> content
+SIDE_FILE = "hf_quant_config.json"  # ModelOpt's, which vLLM looks for whatever the method
 
 # Keys under which people list exclusions, whether or not their format reads that key.
 EXCLUSION_KEYS = (
@@ -61,7 +64,8 @@ class Quantization:
     """A quant method that we know by name only. Each format that we know more of extends it."""
 
     name: str
-    understood: ClassVar[bool] = False
+    methods: ClassVar[tuple[str, ...]] = ()  # the values of `quant_method` that select this class
+    side_file: ClassVar[str | None] = None  # read only when `--quantization` names the method
     exclusion_key = ""
     matching: ClassVar[str] = ""  # completes "vLLM matches each entry ..."
     _uses_regexes: ClassVar[bool] = False
@@ -80,9 +84,13 @@ class Quantization:
     # Reading
 
     @property
+    def understood(self) -> bool:
+        return bool(self.methods)
+
+    @property
     def needs_flag(self) -> bool:
         """Whether vLLM reads these settings only when `--quantization` names the method."""
-        return self.place.file in ("quantize_config.json", "quant_config.json")
+        return self.place.file not in (CONFIG, SIDE_FILE)
 
     @property
     def exclusions(self) -> list[str]:
@@ -102,7 +110,7 @@ class Quantization:
         by_name = any(self._matches(each, self._entries) for each in _spellings(layer))
         return by_name or bool(self.skips(layer)) or self._matches_later(layer, self._entries)
 
-    def skipped_from(self, layer: Layer) -> tuple[str, str] | None:
+    def skipped_from(self, layer: Layer) -> Change | None:
         """The first release to spare this layer, if stored in 16 bits, and why it does."""
         return None
 

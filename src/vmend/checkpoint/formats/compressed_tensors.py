@@ -9,8 +9,8 @@ from vmend.checkpoint.documents import Json, section, strings
 from vmend.checkpoint.formats.base import Edit, Quantization, agreed, regex_for
 from vmend.checkpoint.formats.entries import Entries
 from vmend.checkpoint.formats.storage import FP8_DTYPES, WHOLE, Storage, block_from, size_from
-from vmend.checkpoint.modules import Layer
 from vmend.errors import RefusedError
+from vmend.knowledge.layers import Layer
 
 _EXPERT_PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 _LINEAR_CLASSES = {"Linear", "RoutedExperts", "FusedMoE"}
@@ -18,7 +18,7 @@ _LINEAR_CLASSES = {"Linear", "RoutedExperts", "FusedMoE"}
 
 class CompressedTensors(Quantization):
     name = "compressed-tensors"
-    understood = True
+    methods = ("compressed-tensors", "compressed_tensors")
     _uses_regexes = True
     exclusion_key = "ignore"
     matching = "as an exact name, or as a regex after `re:`"

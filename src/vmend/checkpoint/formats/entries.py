@@ -60,15 +60,18 @@ class Entries:
     def glob_for(self, name: str) -> str | None:
         """A glob that matches the name."""
         starts, others = self._sorted_globs
-        if starts:
-            for length in range(len(name) + 1):
-                if name[:length] in starts:
-                    return name[:length] + "*"
+        for length in self._glob_lengths:
+            if name[:length] in starts:
+                return name[:length] + "*"
         return next((glob for glob, pattern in others if pattern.match(name)), None)
 
     @cached_property
     def _lengths(self) -> set[int]:
         return set(map(len, self.all))
+
+    @cached_property
+    def _glob_lengths(self) -> list[int]:
+        return sorted(set(map(len, self._sorted_globs[0])))
 
     @cached_property
     def _sorted_globs(self) -> tuple[set[str], list[tuple[str, re.Pattern[str]]]]:

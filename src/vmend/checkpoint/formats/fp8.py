@@ -8,7 +8,7 @@ from vmend.checkpoint.documents import Json, strings
 from vmend.checkpoint.formats.base import Documents, Edit, Place, Quantization, agreed
 from vmend.checkpoint.formats.entries import Entries
 from vmend.checkpoint.formats.storage import FP8_DTYPES, WHOLE, Storage, block_from
-from vmend.checkpoint.modules import Layer
+from vmend.knowledge.layers import Layer
 
 _KEYS = ("ignored_layers", "modules_to_not_convert")
 
@@ -24,7 +24,7 @@ def is_layer_skipped(layer: Layer, entries: Entries) -> bool | None:
 
 class Fp8(Quantization):
     name = "fp8"
-    understood = True
+    methods = ("fp8",)
     matching = "as an exact name"
 
     def __init__(self, documents: Documents, place: Place, stored: Mapping[str, bool]) -> None:
@@ -35,7 +35,7 @@ class Fp8(Quantization):
     def scales(self, layer: Layer) -> tuple[str, ...]:
         if self._is_hybrid:
             return ()
-        # Some families name the block scale `weight_scale` or `scale`; the lint allows for that.
+        # Some families name the block scale `weight_scale` or `scale`.
         weight = "weight_scale_inv" if self.block.get("weight_block_size") else "weight_scale"
         static = self.block.get("activation_scheme") == "static"
         return (weight, "input_scale") if static else (weight,)

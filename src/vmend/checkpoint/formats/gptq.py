@@ -9,14 +9,16 @@ from vmend.checkpoint.documents import Json, section, strings
 from vmend.checkpoint.formats.base import Edit, Quantization, agreed, regex_for
 from vmend.checkpoint.formats.entries import Entries
 from vmend.checkpoint.formats.storage import Storage, size_from
-from vmend.checkpoint.modules import Layer
+from vmend.knowledge.layers import Layer
+from vmend.knowledge.releases import GPTQ_EXPERTS_GO_BY_DTYPE, Change
 
 _ALLOW_LIST = "modules_in_block_to_quantize"
 
 
 class Gptq(Quantization):
     name = "gptq"
-    understood = True
+    methods = ("gptq",)
+    side_file = "quantize_config.json"
     _uses_regexes = True
     exclusion_key = "dynamic"
     matching = "as a regex after `-:`, over its own fused names (qkv_proj, not q_proj)"
@@ -35,12 +37,8 @@ class Gptq(Quantization):
         whole_head = "mtp" in layer.prefix and any("mtp" in rule for rule in self.exclusions)
         return whole_head or super().may_skip(layer)
 
-    def skipped_from(self, layer: Layer) -> tuple[str, str] | None:
-        return (
-            ("0.35.0", "experts too go by the allow list or their dtype")
-            if layer.is_experts
-            else None
-        )
+    def skipped_from(self, layer: Layer) -> Change | None:
+        return GPTQ_EXPERTS_GO_BY_DTYPE if layer.is_experts else None
 
     def scales(self, layer: Layer) -> tuple[str, ...]:
         return ("scales", "qzeros") if self.block.get("sym") is False else ("scales",)

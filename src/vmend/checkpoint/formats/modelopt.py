@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from vmend.checkpoint.documents import CONFIG, Json, section, strings
-from vmend.checkpoint.formats.base import Documents, Edit, Place, Quantization
+from vmend.checkpoint.formats.base import SIDE_FILE, Documents, Edit, Place, Quantization
 from vmend.checkpoint.formats.entries import Entries
 from vmend.checkpoint.formats.fp8 import is_layer_skipped
 from vmend.checkpoint.formats.storage import FP8_DTYPES, WHOLE, Storage, size_from
-from vmend.checkpoint.modules import Layer, layer_of
 from vmend.errors import RefusedError
+from vmend.knowledge.layers import Layer, layer_of
+from vmend.knowledge.releases import READS_EXCLUDE_MODULES, Change
 
-SIDE_FILE = "hf_quant_config.json"
 MIXED = "MIXED_PRECISION"
 
 _SCALES = {
@@ -41,7 +41,7 @@ def settings_at(documents: Documents, place: Place) -> tuple[Place, str]:
 
 class ModelOpt(Quantization):
     name = "modelopt"
-    understood = True
+    methods = ("modelopt",)
     matching = "as a substring, or as a glob over its own fused names (qkv_proj, not q_proj)"
 
     def __init__(self, documents: Documents, place: Place, stored: Mapping[str, bool]) -> None:
@@ -70,10 +70,8 @@ class ModelOpt(Quantization):
             return self.algo
         return min(self._algos(layer), default=None)
 
-    def skipped_from(self, layer: Layer) -> tuple[str, str] | None:
-        if not self._touches(layer, self._newer_entries):
-            return None
-        return "0.33.0", "it reads `exclude_modules` where `ignore` is absent"
+    def skipped_from(self, layer: Layer) -> Change | None:
+        return READS_EXCLUDE_MODULES if self._touches(layer, self._newer_entries) else None
 
     def scales(self, layer: Layer) -> tuple[str, ...]:
         return _SCALES.get(self.algo_of(layer) or "", ())

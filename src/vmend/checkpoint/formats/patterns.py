@@ -71,7 +71,7 @@ class Regexes:
         return self._compiled[pattern]
 
     def _try_to_compile(self, pattern: str) -> Any:
-        import regex
+        import regex  # noqa: PLC0415 (slow, and most configs hold no regex)
 
         counts = (max(1, int(count)) for count in _COUNTED_REPEAT.findall(pattern))
         self._unrolled += 0 if len(pattern) > _MAX_LENGTH else math.prod(counts) - 1

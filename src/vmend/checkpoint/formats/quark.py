@@ -8,7 +8,7 @@ from vmend.checkpoint.documents import Json, section
 from vmend.checkpoint.formats.base import Quantization, agreed
 from vmend.checkpoint.formats.entries import Entries
 from vmend.checkpoint.formats.storage import FP8_DTYPES, WHOLE, Storage, size_from
-from vmend.checkpoint.modules import Layer
+from vmend.knowledge.layers import Layer
 
 # By Quark's dtype: our name for it, how it is stored, and its bits.
 _KINDS = {"fp4": ("MXFP4", ("U8",), 4), "fp8_e4m3": ("FP8", FP8_DTYPES, 8)}
@@ -16,7 +16,7 @@ _KINDS = {"fp4": ("MXFP4", ("U8",), 4), "fp8_e4m3": ("FP8", FP8_DTYPES, 8)}
 
 class Quark(Quantization):
     name = "quark"
-    understood = True
+    methods = ("quark",)
     _uses_regexes = True
     exclusion_key = "exclude"
     matching = "as an exact name, or as a regex after `re:`"

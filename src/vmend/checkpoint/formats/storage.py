@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple
 
-from vmend.checkpoint.header import DTYPE_BITS, Tensor
+from vmend.checkpoint.header import Tensor
 from vmend.checkpoint.modules import Parts
+from vmend.knowledge.dtypes import DTYPE_BITS
+from vmend.knowledge.names import WEIGHT_SCALES
 
 FP8_DTYPES = ("F8_E4M3", "F8_E4M3FNUZ")
-WEIGHT_SCALES = ("weight_scale", "weight_scale_inv", "scales")
 WHOLE = 1 << 64  # a block as long as any side of a matrix
 
 _MOST_SHARDS = 4  # a matrix that is stored fused may have a scale for each of its shards

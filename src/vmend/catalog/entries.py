@@ -1,0 +1,90 @@
+"""Which catalogue entries a deployment may need. Each entry's condition is in its own folder."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Iterator, Sequence
+from functools import cache
+from importlib import import_module
+from typing import Protocol
+
+from vmend import catalog
+from vmend.patching import judge, load_patches
+from vmend.report import Finding, Remedy, Typed, codes
+from vmend.rules.subject import Subject
+
+
+class Condition(Protocol):
+    """What an entry's `__init__.py` defines.
+
+    An entry for a fault that no rehearsal reaches also defines RUNTIME_FAULT, the warning's text.
+    """
+
+    def may_cure(self, finding: Finding, subject: Subject) -> bool:
+        """Whether this error looks like the entry's fault. Each yes costs an import of vLLM."""
+
+    def needed(self, subject: Subject) -> bool:
+        """Whether this model, with these flags, meets the fault in a vLLM that has it."""
+
+
+@cache
+def conditions() -> dict[str, Condition]:
+    """Every entry's condition, by the entry's name."""
+    folders = (found.name for found in pkgutil.iter_modules(catalog.__path__) if found.ispkg)
+    return {
+        folder.replace("_", "-"): import_module(f"{catalog.__name__}.{folder}")
+        for folder in folders
+    }
+
+
+def needed(subject: Subject) -> list[str]:
+    """The entries whose condition holds, going by the files and the flags alone."""
+    return [name for name, entry in conditions().items() if entry.needed(subject)]
+
+
+def candidates(findings: Sequence[Finding], subject: Subject) -> list[str]:
+    """The entries that may cure one of these errors, and so are worth a rehearsal."""
+    errors = [finding for finding in findings if finding.severity == "error"]
+    return [
+        name
+        for name, entry in conditions().items()
+        if any(entry.may_cure(error, subject) for error in errors)
+    ]
+
+
+def applicable(names: Sequence[str], subject: Subject) -> list[str]:
+    """Those entries that would change the subject's vLLM, on top of the patches that it has."""
+    return [name for name in names if _state(name, subject) == "applies"]
+
+
+def _state(name: str, subject: Subject) -> str:
+    if subject.vllm is None:
+        return "not-applicable"
+    if any(patch.name == name for patch in load_patches(subject.patches)):
+        return "applied"
+    return judge(load_patches([*subject.patches, name]), subject.vllm.package)[-1].state
+
+
+def runtime_faults(subject: Subject) -> Iterator[Typed]:
+    """Warnings about the faults that show only while requests are served."""
+    for name, entry in conditions().items():
+        if (message := getattr(entry, "RUNTIME_FAULT", None)) and entry.needed(subject):
+            state = _state(name, subject)
+            if state in ("applies", "drifted"):
+                yield _warning(name, message, fits=state == "applies")
+
+
+def _warning(name: str, message: str, *, fits: bool) -> Typed:
+    remedy = Remedy("patch", f"serve with the patch {name}, as `vmend serve` does", patch=name)
+    if not fits:
+        why = f"the patch {name} does not fit this vLLM; `vmend patch status {name}` says why"
+        remedy = Remedy("upgrade", why)
+    return codes.RuntimeFault(
+        message,
+        severity="warning",
+        remedies=(remedy,),
+        fault="vllm",
+        effect="crashes",
+        role="drafter",
+        notes=("no rehearsal reaches this: it follows from the flags, the model and vLLM's code",),
+    )

@@ -1,0 +1,68 @@
+"""What follows from a checkpoint's configs and tensor names, whether stored or only planned."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+
+from vmend.checkpoint.documents import CONFIG, Json
+from vmend.checkpoint.formats import Quantization, read_quantization
+from vmend.checkpoint.header import Shard, Tensor
+from vmend.checkpoint.heads import Head, find_head
+from vmend.checkpoint.modules import find_matrices, group_modules, precision_of
+from vmend.knowledge.families import Family, family_of
+from vmend.knowledge.layers import Layer, group_layers
+
+
+class Contents(ABC):
+    @property
+    @abstractmethod
+    def documents(self) -> Mapping[str, Json]:
+        """The configs, by file name."""
+
+    @property
+    @abstractmethod
+    def tensors(self) -> Mapping[str, Tensor]:
+        """Every tensor that vLLM reads."""
+
+    @property
+    @abstractmethod
+    def unread(self) -> list[Shard]:
+        """The safetensors files that the index leaves out."""
+
+    @property
+    def config(self) -> Json:
+        return self.documents.get(CONFIG, {})
+
+    @cached_property
+    def family(self) -> Family:
+        return family_of(self.config)
+
+    @cached_property
+    def modules(self) -> dict[str, dict[str, Tensor]]:
+        """The tensors by module, as in modules["lm_head"]["weight"]."""
+        return group_modules(self.tensors.values())
+
+    @cached_property
+    def matrices(self) -> dict[str, Tensor]:
+        """The matrix of every module that has one, packed or not."""
+        return find_matrices(self.modules)
+
+    @cached_property
+    def stored(self) -> dict[str, bool]:
+        """Whether each of those modules is stored quantized."""
+        return precision_of(self.matrices)
+
+    @cached_property
+    def layers(self) -> dict[Layer, list[str]]:
+        """Those modules by the layer that vLLM loads them into."""
+        return group_layers(self.stored, self.stored)
+
+    @cached_property
+    def quantization(self) -> Quantization | None:
+        return read_quantization(self.documents, self.stored)
+
+    @cached_property
+    def head(self) -> Head | None:
+        return find_head(self.config, self.modules)

@@ -1,0 +1,49 @@
+"""Floats as safetensors stores them."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal
+
+from vmend.knowledge.dtypes import TORCH_NAMES
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Flaw = Literal["NaN", "infinite", "zero", "denormal", "negative"]
+
+SMALLEST_NORMAL = 2.0**-126  # of F32 and BF16. A number that is denormal in F16 is a usable scale.
+
+
+@cache
+def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    # Importing numpy would slow a check of sound files by a quarter, and those need no decoding.
+    import ml_dtypes  # noqa: PLC0415
+    import numpy as np  # noqa: PLC0415
+
+    name = TORCH_NAMES[dtype]
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def decode(dtype: str, data: bytes) -> np.ndarray[Any, Any]:
+    import numpy as np  # noqa: PLC0415
+
+    return np.frombuffer(data, numpy_dtype(dtype))
+
+
+def is_usable_scale(dtype: str, data: bytes) -> bool:
+    """A shortcut for the commonest scale, one positive and normal F32. False proves nothing."""
+    return dtype == "F32" and len(data) == 4 and 0 < data[3] < 0x7F
+
+
+def flaw_of(value: float) -> Flaw | None:
+    if SMALLEST_NORMAL <= value < math.inf:
+        return None
+    if math.isnan(value):
+        return "NaN"
+    if math.isinf(value):
+        return "infinite"
+    if value == 0:
+        return "zero"
+    return "negative" if value < 0 else "denormal"

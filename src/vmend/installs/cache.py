@@ -1,0 +1,98 @@
+"""The releases in the user's cache: one virtualenv each, in a folder named after the release.
+
+Work in progress has a hidden name and is renamed when it is whole, so a release's folder is
+either complete or absent.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from packaging.version import Version
+
+from vmend import progress
+from vmend.errors import NoVllmError, UsageError
+from vmend.installs.interpreter import Install, install_at
+from vmend.knowledge import releases
+
+
+def cache_folder() -> Path:
+    """Where vmend keeps what it can make again."""
+    if chosen := os.environ.get("VMEND_CACHE_DIR"):
+        return Path(chosen).expanduser().absolute()
+    xdg = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (xdg if xdg.is_absolute() else Path.home() / ".cache") / "vmend"
+
+
+def engines_folder() -> Path:
+    return cache_folder() / "engines"
+
+
+def cached_releases() -> list[str]:
+    names = (folder.name for folder in engines_folder().glob("[0-9]*"))
+    return sorted((n for n in names if releases.parse_release(n) == n), key=Version)
+
+
+def cached_install(release: str) -> Install | None:
+    """None also if the Python that the release was installed for has since been removed."""
+    python = engines_folder() / release / "bin" / "python"
+    package = next((engines_folder() / release).glob("lib/python*/site-packages/vllm"), None)
+    return install_at(python, package) if package and python.exists() else None
+
+
+def disk_usage(release: str) -> int:
+    walk = os.walk(engines_folder() / release)
+    return sum(os.lstat(f"{folder}/{name}").st_size for folder, _, names in walk for name in names)
+
+
+def remove(release: str) -> None:
+    if not (engines_folder() / release).exists() and not _leftovers(release):
+        cached = ", ".join(cached_releases()) or "none"
+        raise UsageError(f"vLLM {release} is not in the cache (cached: {cached})")
+    with workspace(release) as scratch:
+        evict(release, scratch)
+
+
+def evict(release: str, scratch: Path) -> None:
+    """Move the release, if it is there, into a workspace, with which it will be deleted."""
+    if (engines_folder() / release).exists():
+        (engines_folder() / release).rename(scratch / "evicted")
+
+
+@contextmanager
+def workspace(release: str) -> Iterator[Path]:
+    """Hold the release's lock, with a scratch folder beside the cached releases."""
+    from filelock import FileLock, Timeout  # noqa: PLC0415 (it imports asyncio, which is slow)
+
+    lock = FileLock(engines_folder() / f".{release}.lock")
+    try:
+        engines_folder().mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            with progress.task(f"Waiting for another vmend that is working on vLLM {release}"):
+                lock.acquire()
+    except OSError as error:
+        raise NoVllmError(
+            f"cannot write to {engines_folder()}: {error.strerror}; VMEND_CACHE_DIR moves the cache"
+        ) from None
+    try:
+        _sweep(release)  # what a killed process left
+        yield Path(tempfile.mkdtemp(prefix=f".{release}-partial-", dir=engines_folder()))
+    finally:
+        _sweep(release)
+        lock.release()
+
+
+def _leftovers(release: str) -> list[Path]:
+    return list(engines_folder().glob(f".{release}-partial-*"))
+
+
+def _sweep(release: str) -> None:
+    for folder in _leftovers(release):
+        shutil.rmtree(folder, ignore_errors=True)

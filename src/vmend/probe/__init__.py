@@ -1,0 +1,1 @@
+"""Ask a running vLLM server whether it works."""

@@ -1,0 +1,31 @@
+"""From the value of `--gpu` to a card."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from vmend.errors import UsageError
+from vmend.knowledge.cards import Card
+from vmend.rehearsal.worker.platforms import vendors
+
+_DEFAULT = "h100"
+
+
+def all_cards() -> dict[str, Card]:
+    return {name: card for vendor in vendors() for name, card in vendor.CARDS.items()}
+
+
+def choose_card(wanted: str | None) -> Card:
+    """The card that `--gpu` names; without it the local card, else the default."""
+    if wanted is None:
+        local = next(filter(None, (vendor.local_card() for vendor in vendors())), None)
+        return replace(local or all_cards()[_DEFAULT], source="local" if local else "default")
+    for vendor in vendors():
+        for name, card in vendor.CARDS.items():
+            if vendor.spelling(wanted) in map(vendor.spelling, (name, card.name, card.capability)):
+                return card
+    capabilities = ", ".join(dict.fromkeys(card.capability for card in all_cards().values()))
+    raise UsageError(
+        f"unknown GPU {wanted!r}; choose from {', '.join(all_cards())}, "
+        f"or give its compute capability: {capabilities}"
+    )

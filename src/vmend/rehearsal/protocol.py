@@ -1,0 +1,170 @@
+"""What a rehearsal is asked and what it saw: the schema that both sides share.
+
+Facts only, and the standard library only, since vLLM's interpreter imports this too.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field, is_dataclass
+from functools import cache
+from types import UnionType
+from typing import Any, get_args, get_type_hints
+
+from vmend.report import Stage
+
+SCHEMA = 1
+_hints = cache(get_type_hints)
+
+
+@dataclass
+class Request:
+    model: str
+    args: list[str]
+    cwd: str
+    # Local stand-ins for the Hub ids that the flags name.
+    folders: dict[str, str] = field(default_factory=dict)
+    rank: int = 0
+    fold: bool = True
+
+
+@dataclass
+class Slot:
+    """The part of a parameter that a tensor goes into."""
+
+    dtype: str
+    shape: list[int]
+
+
+@dataclass
+class Failure:
+    """An exception, and what was in hand where it was raised."""
+
+    stage: Stage
+    kind: str
+    text: str
+    ours: bool  # a limit of the rehearsal: a real GPU would not raise this
+    role: str = "target"
+    site: str = ""  # file:line in vLLM
+    source: str = ""  # that line's text
+    frames: list[str] = field(default_factory=list)  # vLLM's, as file:line:function, innermost last
+    package: str = ""  # the package that raised
+    unimportable: bool = False  # raised because something could not be imported
+    missing_module: str | None = None
+    tensor: str | None = None
+    parameter: str | None = None
+    slot: Slot | None = None
+    module: str | None = None
+    module_type: str | None = None
+
+
+@dataclass
+class Parameter:
+    name: str
+    dtype: str
+    shape: list[int]
+    size: int  # bytes
+    written: int  # bytes
+    writers: list[str] = field(default_factory=list)
+    casts: dict[str, Slot] = field(default_factory=dict)  # writers copied in from another dtype
+    zeroed: bool = False  # vLLM starts it at zero, as it does padding
+    is_buffer: bool = False
+    claimed: bool = False  # vLLM's loader says that it loaded this
+    shared: bool = False  # replaced by the target's after loading
+
+
+@dataclass
+class Module:
+    """A module that has a quant method."""
+
+    method: str
+    prefix: str = ""  # the name that the quant config was asked about
+    kernel: str = ""
+    experts: int = 0
+    gated: bool = True  # whether its experts have a gate projection
+    biased: bool = False  # whether the model gives its experts biases
+    padded: bool = False
+    online: bool = False  # vLLM quantizes it while loading
+
+
+@dataclass
+class Model:
+    """One network as vLLM built and loaded it: the target or the drafter."""
+
+    role: str
+    architecture: str
+    path: str
+    quantization: str | None = None
+    loaded_to_end: bool = False
+    parameters: list[Parameter] = field(default_factory=list)
+    modules: dict[str, Module] = field(default_factory=dict)
+    fused: dict[str, list[str]] = field(default_factory=dict)  # qkv_proj -> q_proj, ...
+    # (in a checkpoint, in vLLM), for the parts of names that the model's mapper replaces.
+    renamed: list[list[str]] = field(default_factory=list)
+    used: list[str] = field(default_factory=list)  # every other tensor was passed over
+    # The share that was read of each tensor that was not read whole.
+    read_partly: dict[str, float] = field(default_factory=dict)
+    # Layer number -> the earlier, identical layer that was rehearsed in its place.
+    twins: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Parallelism:
+    tensor: int = 1
+    pipeline: int = 1
+    data: int = 1
+    expert: bool = False
+
+    def ranks_that_differ(self) -> list[int]:
+        """Ranks count tensor shards first, then pipeline stages, then data replicas."""
+        # Shards differ only in padding, at the end, unless each holds its own experts.
+        shards, replicas = (
+            range(size) if self.expert else {0, size - 1} for size in (self.tensor, self.data)
+        )
+        return sorted(
+            (replica * self.pipeline + stage) * self.tensor + shard
+            for replica in replicas
+            for stage in range(self.pipeline)
+            for shard in shards
+        )
+
+
+@dataclass
+class Ledger:
+    """One rank's rehearsal."""
+
+    rank: int = 0
+    layout: Parallelism = field(default_factory=Parallelism)
+    stage: Stage = Stage.CONFIG  # the one under way
+    finished: list[Stage] = field(default_factory=list)  # the stages that ran to their end
+    models: list[Model] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    weight_bytes: int = 0
+    left_out: list[str] = field(default_factory=list)  # what the rehearsal passed over, and why
+    lost: str | None = None  # why the process ended early, if it did
+    log: str = ""
+    schema: int = SCHEMA
+
+    def dumps(self) -> str:
+        return json.dumps(self, default=vars)
+
+    @classmethod
+    def loads(cls, text: str) -> Ledger:
+        data = json.loads(text)
+        if data["schema"] != SCHEMA:
+            raise ValueError(f"ledger schema {data['schema']} is not {SCHEMA}")
+        ledger: Ledger = _typed(cls, data)
+        return ledger
+
+
+def _typed(kind: Any, data: Any) -> Any:
+    """JSON data as the dataclasses and enums that an annotation names."""
+    if isinstance(kind, UnionType):  # always `X | None`
+        kind = get_args(kind)[0]
+    if isinstance(data, dict) and isinstance(kind, type) and is_dataclass(kind):
+        return kind(**{name: _typed(of, data[name]) for name, of in _hints(kind).items()})
+    if isinstance(data, dict):
+        return {key: _typed(get_args(kind)[1], value) for key, value in data.items()}
+    if isinstance(data, list) and kind != list[str]:
+        return [_typed(get_args(kind)[0], item) for item in data]
+    return Stage(data) if kind is Stage else data

@@ -1,0 +1,148 @@
+"""Turn an exception into a Failure. Whose it is follows from where it was raised."""
+
+from __future__ import annotations
+
+import dis
+import linecache
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from vmend.rehearsal.protocol import Failure
+from vmend.rehearsal.worker.seams import UnrehearsableError
+from vmend.report import Stage
+
+# These packages raise only for lack of a GPU, a compiler or a network. The vendor adds its own.
+NEEDS_HARDWARE = [
+    *("torch.cuda", "torch.accelerator", "torch.distributed", "torch._inductor"),
+    *("triton", "triton_kernels", "huggingface_hub.file_download"),
+    *("vllm.third_party", "vllm.distributed.device_communicators", "vllm.device_allocator"),
+]
+_OFFLINE = ("LocalEntryNotFoundError", "OfflineModeIsEnabled")  # the Hub's, which we cut off
+_ASKS_FOR_THE_DEVICE = re.compile(r"is_cuda|\.device\b|is_pinned|cuda\.is_available|data_ptr")
+_MAX_TEXT = 2000
+
+# No kernel runs, so activations are made up. The function that last read one may raise over it.
+last_to_read_a_value: FrameType | None = None
+
+
+def describe(error: BaseException, stage: Stage, role: str) -> Failure:
+    frames = [(frame, line) for frame, line in _frames(error) if _package(frame) == "vllm"]
+    root = _chain(error)[-1]
+    text = str(error).strip()
+    if root is not error and str(root) not in text:
+        text += f" (caused by {type(root).__name__}: {root})"
+    imports = [each.name for each in _chain(error) if isinstance(each, ModuleNotFoundError)]
+    return Failure(
+        stage=stage,
+        role=role,
+        kind=type(error).__name__,
+        text=text if len(text) <= _MAX_TEXT else f"{text[: _MAX_TEXT - 500]} ... {text[-500:]}",
+        ours=is_ours(error),
+        site=f"{_file(frames[-1][0])}:{frames[-1][1]}" if frames else "",
+        source=_source(*frames[-1]) if frames else "",
+        frames=[f"{_file(frame)}:{line}:{frame.f_code.co_name}" for frame, line in frames[-12:]],
+        package=_package(raiser[0]) if (raiser := _raiser(root)) else "",
+        unimportable=isinstance(error, ImportError) or _is_unimportable(error),
+        missing_module=imports[-1] if imports else None,
+    )
+
+
+def is_ours(error: BaseException) -> bool:
+    return any(map(_is_ours, _chain(error)))
+
+
+def locals_of(error: BaseException, innermost: int | None = None) -> Iterator[Any]:
+    """What vLLM had in hand, from the innermost call outwards."""
+    theirs = [frame for frame, _ in _frames(error) if _package(frame) not in ("torch", "vmend")]
+    for frame in theirs[::-1][:innermost]:
+        yield from list(frame.f_locals.values())
+
+
+def _is_ours(error: BaseException) -> bool:
+    if isinstance(error, (UnrehearsableError, MemoryError)) or type(error).__name__ in _OFFLINE:
+        return True
+    if isinstance(error, AttributeError) and type(error.obj).__module__.startswith("vmend."):
+        return True
+    frames = _frames(error)
+    if not frames or isinstance(error, ModuleNotFoundError) or _is_unimportable(error):
+        return False
+    innermost = _module(frames[-1][0])
+    if innermost.startswith("vmend.rehearsal.worker.tensors"):
+        # torch's own complaints about shapes and dtypes surface here. A kernel that the CPU
+        # lacks does too, but so does the same for vLLM's meta tensors, which is real.
+        if isinstance(error, NotImplementedError):
+            return "Meta" not in str(error)
+        if not isinstance(error, (RuntimeError, IndexError, TypeError, ValueError)):
+            return True
+    elif innermost.startswith("vmend.") or _raised_by_native_code(error):
+        return True
+    raiser = _raiser(error)
+    if raiser is None or raiser[0] is last_to_read_a_value:
+        return True
+    since = frames[frames.index(raiser) :]
+    if any(_within(_module(frame), NEEDS_HARDWARE) for frame, _ in since):
+        return True
+    return isinstance(error, AssertionError) and bool(_ASKS_FOR_THE_DEVICE.search(_source(*raiser)))
+
+
+def _source(frame: FrameType, line: int) -> str:
+    return linecache.getline(frame.f_code.co_filename, line).strip()
+
+
+def _is_unimportable(error: BaseException) -> bool:
+    """A package that was written for another Python fails so on any machine."""
+    frames = _frames(error)
+    at_import = bool(frames) and frames[-1][0].f_code.co_name == "<module>"
+    return at_import and isinstance(error, TypeError) and "subscriptable" in str(error)
+
+
+def _raised_by_native_code(error: BaseException) -> bool:
+    """torch's operators pass through our frames, so this is a kernel library's extension."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None or type(error) not in (RuntimeError, ValueError):
+        return False
+    return "CALL" in dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]]
+
+
+def _raiser(error: BaseException) -> tuple[FrameType, int] | None:
+    """The innermost frame that is neither ours, torch's nor the standard library's."""
+    passive = {"torch", "vmend", *sys.stdlib_module_names}
+    return next((each for each in _frames(error)[::-1] if _package(each[0]) not in passive), None)
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while (cause := chain[-1].__cause__ or _import_context(chain[-1])) and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def _import_context(error: BaseException) -> BaseException | None:
+    """A failed import is the cause of what is raised in its place, said so or not."""
+    return error.__context__ if isinstance(error.__context__, ImportError) else None
+
+
+def _frames(error: BaseException) -> list[tuple[FrameType, int]]:
+    return list(traceback.walk_tb(error.__traceback__))
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", ""))
+
+
+def _package(frame: FrameType) -> str:
+    return _module(frame).partition(".")[0]
+
+
+def _file(frame: FrameType) -> str:
+    return frame.f_code.co_filename.rpartition("/vllm/")[2]
+
+
+def _within(module: str, packages: list[str]) -> bool:
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)

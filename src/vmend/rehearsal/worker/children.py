@@ -1,0 +1,114 @@
+"""Run rehearsals in forked children, each within limits of time and memory."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import json
+import os
+import select
+import signal
+import sys
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from vmend.rehearsal.protocol import Ledger, Request
+from vmend.rehearsal.worker.loader.folding import folded_soundly
+from vmend.rehearsal.worker.start_up import rehearse
+
+_PR_SET_PDEATHSIG = 1
+_LOG_TAIL = 4000  # bytes
+_MOST_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    memory: int  # bytes
+
+
+class Child:
+    def __init__(self, request: Request, scratch: Path) -> None:
+        self.request = request
+        self.new_modules: list[str] = []
+        self._stem = scratch / f"rank-{request.rank}"
+        self._started = time.monotonic()
+        self._file("ledger").write_text(Ledger(rank=request.rank).dumps())
+        self._file("modules").write_text("[]")
+        self.exited, held_by_child = os.pipe()
+        self._pid = os.fork()
+        if self._pid == 0:
+            self._run()
+        os.close(held_by_child)
+
+    def _file(self, kind: str) -> Path:
+        return self._stem.with_suffix(f".{kind}")
+
+    def _run(self) -> None:
+        status = 1
+        try:
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            log = os.open(self._file("log"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+            for stream in (1, 2):
+                os.dup2(log, stream)
+            gc.set_threshold(100_000, 50, 100)
+            gc.enable()
+            imported = set(sys.modules)
+            rehearse(self.request, self._save)
+            new = [name for name in list(sys.modules) if name not in imported]
+            self._file("modules").write_text(json.dumps(new))
+            status = 0
+        finally:
+            os._exit(status)
+
+    def _save(self, ledger: Ledger) -> None:
+        self._file("part").write_text(ledger.dumps())
+        self._file("part").replace(self._file("ledger"))
+
+    def broken_limit(self, limits: Limits) -> str | None:
+        if time.monotonic() - self._started > limits.seconds:
+            return f"it took more than {limits.seconds:g} seconds"
+        pages = int(Path(f"/proc/{self._pid}/statm").read_text().split()[1])
+        if pages * os.sysconf("SC_PAGE_SIZE") > limits.memory:
+            return f"it needed more than {limits.memory >> 20} MiB of memory"
+        return None
+
+    def collect(self, broken_limit: str | None) -> Ledger:
+        if broken_limit:
+            os.kill(self._pid, signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        os.close(self.exited)
+        ledger = Ledger.loads(self._file("ledger").read_text())
+        if status:
+            how = f"signal {signal.Signals(-status).name}" if status < 0 else f"status {status}"
+            ledger.lost = broken_limit or f"its process ended with {how}"
+        if self._file("log").exists():
+            ledger.log = self._file("log").read_bytes()[-_LOG_TAIL:].decode(errors="replace")
+        self.new_modules = json.loads(self._file("modules").read_text())
+        return ledger
+
+
+def run_all(
+    requests: list[Request], scratch: Path, limits: Limits, parent: int
+) -> tuple[list[Ledger], list[str]]:
+    """The ledgers, by rank, and the modules that the children had to import."""
+    running: list[Child] = []
+    waiting, ledgers, modules = list(requests), [], []
+    while waiting or running:
+        while waiting and len(running) < min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE):
+            running.append(Child(waiting.pop(0), scratch))
+        ready = select.select([parent, *(child.exited for child in running)], [], [], 0.1)[0]
+        if parent in ready:
+            raise EOFError  # it says nothing while it waits, so it is gone
+        for child in list(running):
+            broken_limit = None if child.exited in ready else child.broken_limit(limits)
+            if child.exited in ready or broken_limit:
+                running.remove(child)
+                ledger = child.collect(broken_limit)
+                modules += child.new_modules
+                if all(map(folded_soundly, ledger.models)):
+                    ledgers.append(ledger)
+                else:
+                    waiting.append(replace(child.request, fold=False))
+    return sorted(ledgers, key=lambda ledger: ledger.rank), modules

@@ -1,0 +1,73 @@
+"""One rank of any world size, alone: torch's fake process group, and no NCCL."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch.distributed as dist
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+from vmend.rehearsal.worker.seams import after_import, answer, returning, wrap
+
+
+def install() -> None:
+    os.environ.update(VLLM_ALLREDUCE_USE_SYMM_MEM="0")
+    wrap(dist, "init_process_group", _fake_world)
+    wrap(dist, "new_group", lambda new, ranks=None, *args, **kw: new(ranks, backend="fake"))
+    # The fake group leaves garbage in its outputs, which would be unpickled or read as sizes.
+    answer(
+        dist,
+        broadcast_object_list=None,
+        broadcast=None,
+        barrier=None,
+        gather=None,
+        all_reduce=None,
+        all_gather=None,
+        all_gather_into_tensor=None,
+        reduce_scatter_tensor=None,
+    )
+    dist.all_gather_object = _gather_copies
+    after_import("vllm.distributed.parallel_state", _drop_queues)
+    after_import("vllm.distributed.device_communicators.pynccl", _drop_nccl)
+
+
+def _fake_world(init: Any, *args: Any, world_size: int = 1, rank: int = 0, **kwargs: Any) -> None:
+    init("fake", store=FakeStore(), world_size=world_size, rank=rank)
+
+
+def _gather_copies(gathered: list[Any], ours: Any, *args: Any, **kwargs: Any) -> None:
+    gathered[:] = [ours] * len(gathered)
+
+
+def _drop_queues(parallel_state: Any) -> None:
+    def without_queue(init: Any, *args: Any, **kwargs: Any) -> None:
+        init(*args, **{**kwargs, "use_message_queue_broadcaster": False})
+
+    def all_on_this_node(group: Any, source_rank: int = 0) -> list[bool]:
+        return [True] * dist.get_world_size(group)
+
+    wrap(parallel_state.GroupCoordinator, "__init__", without_queue)
+    parallel_state.in_the_same_node_as = all_on_this_node
+
+
+class _SilentNccl:
+    """Its callers allocate the outputs, so only `all_reduce` has anything to return."""
+
+    disabled = False
+    available = True
+    nccl_version = 0
+
+    def __init__(self, group: Any, *args: Any, **kwargs: Any) -> None:
+        self.world_size = dist.get_world_size(group)
+        self.rank = dist.get_rank(group)
+
+    def all_reduce(self, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        return tensor.clone()
+
+    def __getattr__(self, name: str) -> Any:
+        return returning(None)
+
+
+def _drop_nccl(pynccl: Any) -> None:
+    pynccl.PyNcclCommunicator = _SilentNccl

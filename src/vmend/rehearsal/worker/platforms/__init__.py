@@ -1,0 +1,44 @@
+"""One folder for each GPU vendor, with two modules.
+
+`cards` lists the vendor's cards and finds the local one. It needs only the standard library, since
+vmend's own interpreter imports it too. `machine` makes vLLM's interpreter see such a card.
+"""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, Protocol, cast
+
+from vmend.knowledge.cards import Card
+
+
+class Cards(Protocol):
+    CARDS: Mapping[str, Card]  # by short name; the first of each capability stands for it
+
+    def local_card(self) -> Card | None: ...
+
+    def spelling(self, name: str) -> str:
+        """A card's name or capability, reduced so that the ways to write it are equal."""
+
+
+class Machine(Protocol):
+    # The packages that raise only because there is no real card or compiler.
+    NEEDS_HARDWARE: tuple[str, ...]
+    OFTEN_IMPORTED: tuple[str, ...]  # imported once, with vLLM, and not in each rehearsal
+
+    def install(self, card: Card, vllm_folder: str, scratch: str) -> None:
+        """Called before torch is imported."""
+
+    def confirm(self, platform: Any) -> None:
+        """Raise UnrehearsableError unless this platform of vLLM's is the vendor's."""
+
+
+def vendors() -> list[Cards]:
+    names = (found.name for found in pkgutil.iter_modules(__path__) if found.ispkg)
+    return [cast(Cards, import_module(f"{__name__}.{name}.cards")) for name in names]
+
+
+def machine_of(card: Card) -> Machine:
+    return cast(Machine, import_module(f"{__name__}.{card.vendor}.machine"))

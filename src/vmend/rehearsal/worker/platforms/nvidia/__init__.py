@@ -1,0 +1,1 @@
+"""NVIDIA's cards, and vLLM's CUDA platform."""

@@ -1,0 +1,77 @@
+"""Humming, whose kernels are built at run time. Its Python lays out the weights, and that runs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+
+from vmend.knowledge.cards import Card
+from vmend.rehearsal.worker.platforms.nvidia.cards import sm_of
+from vmend.rehearsal.worker.platforms.nvidia.queries import MULTIPROCESSORS, Pretend, shared_memory
+from vmend.rehearsal.worker.seams import after_import, answer, returning, wrap
+
+
+class _NoKernel:
+    """Stands for a kernel's class, its instances and its cache. They write into their arguments."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> _NoKernel:
+        return self
+
+    def __getattr__(self, name: str) -> _NoKernel:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
+
+
+def install(card: Card) -> None:
+    after_import("humming.utils.device", lambda device: _describe(device, card))
+    after_import("humming.ops.gemm", _multiply_by_shape)
+    after_import("humming.tune", lambda tune: wrap(tune, "get_heuristics_config", _tune_once))
+    for name in ("ops.input", "ops.weight", "transform"):
+        after_import(f"humming.{name}", _drop_kernels)
+
+
+def _describe(device: Any, card: Card) -> None:
+    info = Pretend(
+        index=0,
+        name=card.name,
+        is_ppu=False,
+        sm_count=MULTIPROCESSORS,
+        sm_major=sm_of(card) // 10,
+        sm_minor=sm_of(card) % 10,
+        sm_version=sm_of(card),
+        max_smem_size=shared_memory(card),
+        # The rest only tunes launches.
+        default_smem_size=48 << 10,
+        l1_cache_size=256 << 10,
+        l2_cache_size=50 << 20,
+        max_threads_per_block=1024,
+        max_threads_per_sm=2048,
+        max_registers_per_sm=1 << 16,
+        memory_bandwidth_gbps=3000.0,
+        tensorcore_tops=defaultdict(lambda: 1000.0),
+    )
+    answer(device, _get_device_info_extension=Pretend(_DeviceInfo=returning(info)))
+
+
+def _tune_once(tune: Any, layer_config: Any, shape_m: int | None = None, **options: Any) -> Any:
+    """Its table for a thousand batch sizes takes seconds, and one row serves them all here."""
+    config = tune(layer_config, shape_m or 64, **options)
+    return config if shape_m else [[0, 1 << 30, config]]
+
+
+def _drop_kernels(module: Any) -> None:
+    vars(module).update({name: _NoKernel() for name in vars(module) if name.endswith("Kernel")})
+    torch.ops.humming.launch_process_input = _NoKernel()
+
+
+def _multiply_by_shape(gemm: Any) -> None:
+    def product(*, layer_config: str, inputs: Any, outputs: Any = None, **options: Any) -> Any:
+        compute_config = options.get("compute_config")
+        columns, dtype, indexed = gemm._get_humming_gemm_output_meta(layer_config, compute_config)
+        rows = inputs.size(0) * (options.get("top_k", 1) if indexed else 1)
+        return inputs.new_empty((rows, columns), dtype=dtype) if outputs is None else outputs
+
+    gemm.humming_gemm = product

@@ -1,0 +1,63 @@
+"""Kernel libraries that compile on first use: they look present, and launch nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from vmend.knowledge.cards import Card
+from vmend.rehearsal.worker.platforms.nvidia.cards import sm_of
+from vmend.rehearsal.worker.platforms.nvidia.queries import MULTIPROCESSORS, Pretend, shared_memory
+from vmend.rehearsal.worker.seams import after_import, answer, returning
+
+
+def install(card: Card) -> None:
+    _triton(card)
+    after_import("flashinfer.jit.core", _flashinfer)
+    after_import("cutlass.cute", lambda cute: answer(cute, compile=returning(None)))
+    after_import("deep_gemm", _deep_gemm)
+    after_import("vllm.third_party.deep_gemm", _deep_gemm)
+
+
+def _triton(card: Card) -> None:
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    limits = {"max_shared_mem": shared_memory(card), "multiprocessor_count": MULTIPROCESSORS}
+    triton.backends.backends["nvidia"].driver.is_active = staticmethod(returning(True))
+    triton.runtime.driver.set_active(
+        Pretend(
+            get_current_target=returning(GPUTarget("cuda", sm_of(card), 32)),
+            get_current_device=returning(0),
+            get_active_torch_device=returning(torch.device("cuda", 0)),
+            get_benchmarker=returning(None),
+            utils=Pretend(get_device_properties=returning(limits)),
+        )
+    )
+    answer(triton.runtime.jit.JITFunction, run=None)
+    answer(triton.runtime.autotuner.Autotuner, run=None)
+
+
+class _NoKernels:
+    """FlashInfer's kernels write into their arguments, so doing nothing keeps every shape."""
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        return returning(None)
+
+
+def _flashinfer(core: Any) -> None:
+    for spec in (core.JitSpec, *core.JitSpec.__subclasses__()):
+        answer(spec, build_and_load=_NoKernels())
+
+
+def _deep_gemm(library: Any) -> None:
+    """Its products write into their arguments, and only they read the scales that it lays out."""
+    for name in list(vars(library)):
+        if re.search(r"gemm_|_gemm$|_einsum$|^set_", name):
+            setattr(library, name, returning(None))
+        elif re.match(r"transform_sf_into|get_mn_major_tma_aligned_tensor", name):
+            setattr(library, name, lambda sf, *args, **kwargs: sf)
+    answer(library, get_num_sms=MULTIPROCESSORS)

@@ -1,0 +1,53 @@
+"""Make vLLM's interpreter see an NVIDIA card."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from typing import Any
+
+from vmend.knowledge.cards import Card
+from vmend.rehearsal.worker.platforms.nvidia import driver
+from vmend.rehearsal.worker.seams import UnrehearsableError, wrap
+
+NEEDS_HARDWARE = (
+    *("vllm.vllm_flash_attn", "flashinfer", "deep_gemm", "deep_ep", "humming", "tilelang"),
+    *("cuda", "cutlass", "quack", "tvm_ffi"),
+)
+OFTEN_IMPORTED = ("flashinfer",)
+
+
+def install(card: Card, vllm_folder: str, scratch: str) -> None:
+    os.environ.update(
+        FLASHINFER_WORKSPACE_BASE=os.path.join(scratch, "flashinfer"),
+        FLASHINFER_DISABLE_JIT="1",
+        FLASHINFER_NO_DOWNLOAD="1",
+        VLLM_ALLREDUCE_USE_FLASHINFER="0",
+    )
+    # Native code is shown no card, while vLLM, which reads `os.environ`, sees every pretend one.
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    os.putenv("CUDA_VISIBLE_DEVICES", "")
+    wrap(shutil, "which", _find_nvcc)
+    driver.load_stub(vllm_folder)  # before torch, which would load the real driver
+
+    import torch
+
+    if torch.version.cuda is None:
+        kind = "ROCm" if torch.version.hip else "non-CUDA"
+        raise UnrehearsableError(f"only CUDA builds can be rehearsed, and this is a {kind} build")
+
+    from vmend.rehearsal.worker.platforms.nvidia import humming, kernels, queries
+
+    queries.install(card)
+    kernels.install(card)
+    humming.install(card)
+
+
+def confirm(platform: Any) -> None:
+    if not platform.is_cuda():
+        raise UnrehearsableError("only CUDA builds of vLLM can be rehearsed, and this is not one")
+
+
+def _find_nvcc(which: Any, program: str, *args: Any, **kwargs: Any) -> str | None:
+    # vLLM picks other kernels without a compiler. Its image has one, so every host pretends to.
+    return "/nonexistent/nvcc" if program == "nvcc" else which(program, *args, **kwargs)

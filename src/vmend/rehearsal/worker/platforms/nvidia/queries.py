@@ -1,0 +1,125 @@
+"""The pretend card's answers to torch and NVML."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+
+from vmend.knowledge.cards import Card
+from vmend.rehearsal.worker.platforms.nvidia.cards import sm_of
+from vmend.rehearsal.worker.seams import after_import, answer
+
+CARD_COUNT = 72  # enough for any layout: how many cards the user has is not checked
+MULTIPROCESSORS = 132
+
+
+class Pretend:
+    """Made up by us. When vLLM misses an attribute on one, that is our limit."""
+
+    def __init__(self, **attributes: Any) -> None:
+        vars(self).update(attributes)
+
+
+class Idle(Pretend):
+    """A stream, an event or a device guard, with nothing to wait for."""
+
+    cuda_stream = 0
+    device = torch.device("cuda", 0)
+    device_index = 0
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def __enter__(self) -> Idle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def query(self) -> bool:
+        return True
+
+    def elapsed_time(self, end: Idle) -> float:
+        return 0.0
+
+    def synchronize(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    record = wait = wait_stream = wait_event = record_event = synchronize
+
+
+def shared_memory(card: Card) -> int:
+    """Bytes a block may ask for; some kernels are chosen by it."""
+    return {75: 64, 80: 163, 90: 227, 100: 227, 103: 227}.get(sm_of(card), 99) << 10
+
+
+def install(card: Card) -> None:
+    # Dynamo looks at the real classes as it is imported.
+    import torch._dynamo
+
+    major, minor = divmod(sm_of(card), 10)
+    properties = Pretend(
+        name=card.name,
+        major=major,
+        minor=minor,
+        total_memory=card.memory,
+        multi_processor_count=MULTIPROCESSORS,
+        max_threads_per_multi_processor=2048,
+        shared_memory_per_block_optin=shared_memory(card),
+        shared_memory_per_multiprocessor=shared_memory(card) + 1024,
+        L2_cache_size=50 << 20,
+        warp_size=32,
+        is_integrated=False,
+        uuid="GPU-0",
+    )
+    # `is_available` stays false: it is what keeps torch itself from reaching for the driver.
+    for api in (torch.cuda, torch.accelerator):
+        answer(
+            api,
+            get_device_capability=(major, minor),
+            get_device_properties=properties,
+            get_device_name=card.name,
+            device_count=CARD_COUNT,
+            _device_count_nvml=CARD_COUNT,
+            current_device=0,
+            current_device_index=0,
+            set_device=None,
+            set_device_index=None,
+            synchronize=None,
+            empty_cache=None,
+            mem_get_info=(card.memory, card.memory),
+            get_memory_info=(card.memory, card.memory),
+            memory_stats=defaultdict(int),
+            memory_reserved=0,
+            memory_allocated=0,
+            max_memory_allocated=0,
+            reset_peak_memory_stats=None,
+            current_stream=Idle(),
+            default_stream=Idle(),
+            stream=Idle(),
+            set_stream=None,
+            is_current_stream_capturing=False,
+            graph_pool_handle=(0, 0),
+        )
+    torch.cuda.Stream = torch.cuda.Event = torch.Stream = torch.Event = Idle
+    torch.cuda.device = torch.accelerator.device_index = Idle
+    answer(torch.Tensor, record_stream=None)
+    after_import("vllm.third_party.pynvml", lambda nvml: _answer_nvml(nvml, card))
+
+
+def _answer_nvml(nvml: Any, card: Card) -> None:
+    """With these answers vLLM settles on its real CUDA platform."""
+    answer(
+        nvml,
+        nvmlInit=None,
+        nvmlShutdown=None,
+        nvmlDeviceGetCount=CARD_COUNT,
+        nvmlDeviceGetHandleByIndex=0,
+        nvmlDeviceGetCudaComputeCapability=divmod(sm_of(card), 10),
+        nvmlDeviceGetName=card.name,
+        nvmlDeviceGetUUID="GPU-0",
+        nvmlDeviceGetMemoryInfo=Pretend(total=card.memory, free=card.memory, used=0),
+        nvmlDeviceGetP2PStatus=0,
+    )

@@ -1,0 +1,57 @@
+"""Put the seams in place and import vLLM: the slow part, done once for many rehearsals."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterable
+
+from vmend.knowledge.cards import Card
+from vmend.rehearsal.worker.isolation import isolate
+from vmend.rehearsal.worker.platforms import machine_of
+from vmend.rehearsal.worker.seams import UnrehearsableError, locate
+
+_ALWAYS_NEEDED = ("vllm.model_executor.layers.quantization.modelopt",)
+
+
+def prepare(card: Card, scratch: str) -> None:
+    # Imports make millions of objects and no garbage.
+    gc.disable()
+    isolate(scratch)
+    spec = importlib.util.find_spec("vllm")
+    if spec is None or spec.origin is None:
+        raise UnrehearsableError(f"{sys.executable} cannot import vLLM")
+    machine = machine_of(card)
+    machine.install(card, os.path.dirname(spec.origin), scratch)
+
+    # These import torch, which had to wait for the vendor's stand-ins.
+    from vmend.rehearsal.worker import blame, collectives
+    from vmend.rehearsal.worker.loader import headers
+    from vmend.rehearsal.worker.steps import config
+    from vmend.rehearsal.worker.tensors import custom_ops, devices
+
+    blame.NEEDS_HARDWARE += machine.NEEDS_HARDWARE
+    devices.install()
+    custom_ops.install()
+    headers.install()
+    collectives.install()
+
+    machine.confirm(locate("current_platform", "vllm.platforms"))
+    locate("Worker", "vllm.v1.worker.gpu_worker")
+    config.inspect_models_in_process()
+    config.serve_parser()
+    import_ahead((*machine.OFTEN_IMPORTED, *_ALWAYS_NEEDED))
+
+
+def import_ahead(names: Iterable[str]) -> None:
+    """Import what an earlier rehearsal had to, so that later ones start with it."""
+    for name in names:
+        # Remote code belongs to one checkpoint.
+        if name not in sys.modules and not name.startswith("transformers_modules"):
+            with contextlib.suppress(Exception):
+                importlib.import_module(name)
+    gc.freeze()

@@ -1,0 +1,70 @@
+"""Import vLLM once, then answer each line of stdin with the ledgers of a rehearsal."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import traceback
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+from vmend.knowledge.cards import Card
+from vmend.rehearsal.protocol import Failure, Ledger, Request
+from vmend.rehearsal.worker.preparing import import_ahead, prepare
+from vmend.rehearsal.worker.seams import UnrehearsableError
+from vmend.report import Stage
+
+
+def serve(settings_json: str) -> None:
+    settings = json.loads(settings_json)
+    # vLLM prints, and remote code may prompt: neither may touch our two pipes.
+    requests, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    try:
+        prepare(Card(**settings["card"]), settings["scratch"])
+    except Exception as error:
+        _say(answers, {"cannot_start": _why_not(error).dumps()})
+    else:
+        with contextlib.suppress(EOFError, BrokenPipeError):
+            _say(answers, {"ready": True})
+            _answer_requests(requests, answers, Path(settings["scratch"]))
+    shutil.rmtree(settings["scratch"], ignore_errors=True)  # vmend may have been killed
+    os._exit(0)
+
+
+def _why_not(error: Exception) -> Ledger:
+    """`vllm serve` would trip over its transformers too. Anything else may be our doing."""
+    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+    place = f"{frame.f_globals.get('__name__')}, line {line}"
+    if isinstance(error, ImportError) and (error.name or place).startswith("transformers"):
+        failure = Failure(Stage.CONFIG, type(error).__name__, str(error), ours=False)
+        return Ledger(failures=[replace(failure, package="transformers", unimportable=True)])
+    if isinstance(error, UnrehearsableError):
+        return Ledger(lost=str(error))
+    return Ledger(lost=f"importing vLLM raised {type(error).__name__}: {error} ({place})")
+
+
+def _answer_requests(requests: IO[str], answers: IO[str], scratch: Path) -> None:
+    from vmend.rehearsal.worker.children import Limits, run_all
+
+    modules: list[str] = []
+    for line in iter(requests.readline, ""):
+        fields, limits = json.loads(line)
+        request, context = Request(**fields), (scratch, Limits(**limits), requests.fileno())
+        import_ahead(modules)
+        ledgers, modules = run_all([request], *context)
+        # Only vLLM's config knows the layout, so the first rank goes first.
+        others = ledgers[0].layout.ranks_that_differ()[1:]
+        if others and ledgers[0].models:
+            import_ahead(modules if len(others) > 1 else [])
+            ledgers += run_all([replace(request, rank=rank) for rank in others], *context)[0]
+        _say(answers, {"ledgers": [ledger.dumps() for ledger in ledgers]})
+
+
+def _say(answers: IO[str], message: dict[str, Any]) -> None:
+    answers.write(f"\0{json.dumps(message)}\n")  # NUL marks it off from start-up noise
+    answers.flush()

@@ -1,0 +1,129 @@
+"""The user's flags, through the parser and the config of `vllm serve`."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+import re
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from vmend.rehearsal.protocol import Ledger, Parallelism, Request
+from vmend.rehearsal.worker.seams import UnrehearsableError, locate, module
+from vmend.rehearsal.worker.steps.run import Run
+
+_CLI_ARGS = tuple(f"vllm.entrypoints.{home}.cli_args" for home in ("openai", "launchers", "common"))
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+# These read the same tensors as the default loader does, only faster.
+_FAST_READERS = ("fastsafetensors", "instanttensor", "runai_streamer")
+_DEFAULT_READERS = ("auto", "hf", "safetensors", "mistral")
+_INSPECTION_ERRORS: list[Exception] = []
+
+
+class FlagsRejectedError(Exception):
+    """What vLLM's parser would print before it exits."""
+
+
+@functools.cache
+def serve_parser() -> argparse.ArgumentParser:
+    flexible = locate("FlexibleArgumentParser", "vllm.utils.argparse_utils")
+    flexible.error = _reject
+    parser = flexible(prog="vllm")
+    serve = parser.add_subparsers(dest="subparser").add_parser("serve")
+    locate("make_arg_parser", *_CLI_ARGS)(serve)
+    return parser
+
+
+def _reject(parser: argparse.ArgumentParser, message: str) -> NoReturn:
+    raise FlagsRejectedError(message)
+
+
+def inspect_models_in_process() -> None:
+    """vLLM uses a subprocess to keep CUDA out of its own. We have none to keep out."""
+
+    def run(inspect: Callable[[], Any]) -> Any:
+        try:
+            return inspect()
+        except Exception as error:
+            _INSPECTION_ERRORS.append(error)
+            raise
+
+    module("vllm.model_executor.models.registry")._run_in_subprocess = run
+
+
+def configure(run: Run) -> None:
+    os.chdir(run.request.cwd)
+    run.config = _engine_config(run.request, run.ledger)
+    parallel = run.config.parallel_config
+    run.ledger.layout = Parallelism(
+        tensor=parallel.tensor_parallel_size,
+        pipeline=parallel.pipeline_parallel_size,
+        data=parallel.data_parallel_size,
+        expert=parallel.enable_expert_parallel,
+    )
+
+
+def _engine_config(request: Request, ledger: Ledger) -> Any:
+    args = serve_parser().parse_args(["serve", request.model, *request.args])
+    locate("validate_parsed_serve_args", *_CLI_ARGS)(args)
+    _validate_tool_parser(args)
+    args.model = request.model
+
+    _use_stand_ins(args, request.folders)
+    _read_plainly(args, ledger)
+    _stay_on_this_machine(args, ledger)
+    args.enforce_eager = True
+    # These talk to the driver themselves, and have no bearing on the weights.
+    args.disable_custom_all_reduce = True
+    args.enable_sleep_mode = args.enable_cumem_allocator = False
+    engine_args = locate("AsyncEngineArgs", "vllm.engine.arg_utils").from_cli_args(args)
+    usage = locate("UsageContext", "vllm.usage.usage_lib")
+    try:
+        return engine_args.create_engine_config(usage_context=usage.OPENAI_API_SERVER)
+    except ValueError as error:
+        # vLLM only logs why a model's module cannot be imported, and raises this in its place.
+        if _INSPECTION_ERRORS and "failed to be inspected" in str(error):
+            raise _INSPECTION_ERRORS[0] from _INSPECTION_ERRORS[0].__cause__
+        raise
+
+
+def _validate_tool_parser(args: argparse.Namespace) -> None:
+    """The API server does this before it starts an engine. A plugin may add parsers."""
+    if args.enable_auto_tool_choice and not args.tool_parser_plugin:
+        known = locate("ToolParserManager", "vllm.tool_parsers").list_registered()
+        if args.tool_call_parser not in known:
+            raise FlagsRejectedError(
+                f"invalid tool call parser: {args.tool_call_parser} (known: {', '.join(known)})"
+            )
+
+
+def _use_stand_ins(args: argparse.Namespace, folders: dict[str, str]) -> None:
+    for name, value in vars(args).items():
+        if isinstance(value, str) and name in ("tokenizer", "hf_config_path", "spec_model"):
+            setattr(args, name, folders.get(value, value))
+    speculative = args.speculative_config
+    if isinstance(speculative, dict) and isinstance(drafter := speculative.get("model"), str):
+        speculative["model"] = folders.get(drafter, drafter)
+
+
+def _stay_on_this_machine(args: argparse.Namespace, ledger: Ledger) -> None:
+    if args.distributed_executor_backend == "ray":
+        ledger.left_out.append("Ray")
+        args.distributed_executor_backend = "mp"  # its workers load the model in the same way
+    if args.tokenizer and not os.path.exists(args.tokenizer) and _HUB_ID.fullmatch(args.tokenizer):
+        ledger.left_out.append(f"the tokenizer {args.tokenizer}")
+        args.tokenizer = args.tokenizer_revision = None
+
+
+def _read_plainly(args: argparse.Namespace, ledger: Ledger) -> None:
+    """Only the default loader's lazy reader goes through `safe_open`, where we stand."""
+    if args.load_format in _FAST_READERS:
+        ledger.left_out.append(f"the {args.load_format} reader")
+        args.load_format, args.model_loader_extra_config = "safetensors", {}
+    if args.load_format not in _DEFAULT_READERS:
+        raise UnrehearsableError(f"--load-format {args.load_format} cannot be rehearsed")
+    args.safetensors_load_strategy = "lazy"
+    args.use_tqdm_on_load = False
+    if isinstance(args.model_loader_extra_config, dict):
+        args.model_loader_extra_config.pop("enable_multithread_load", None)

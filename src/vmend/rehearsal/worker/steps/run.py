@@ -1,0 +1,20 @@
+"""What the steps of one rehearsal hand on to each other."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from vmend.rehearsal.protocol import Ledger, Request
+from vmend.rehearsal.worker.loader.watching import Watcher
+
+
+@dataclass
+class Run:
+    request: Request
+    ledger: Ledger
+    until_the_end: ExitStack  # for the modes that stay on through the later steps
+    config: Any = None  # vLLM's VllmConfig
+    worker: Any = None  # vLLM's GPU worker
+    watcher: Watcher | None = None

@@ -1,0 +1,59 @@
+"""Operators that vLLM and its libraries register for CUDA only."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from vmend.rehearsal.worker import blame
+from vmend.rehearsal.worker.seams import UnrehearsableError, after_import, wrap
+from vmend.rehearsal.worker.tensors.devices import CudaOnCpu
+from vmend.rehearsal.worker.tensors.shapes import by_shape, tensors_in
+
+# Many are plain Python, where faults such as a missing package hide. Those we run.
+_PYTHON_BODIES: dict[str, Callable[..., Any]] = {}
+
+
+def run(mode: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not tensors_in((args, kwargs)):
+        return op(*args, **kwargs)  # a question about the build, which the wheel can answer
+    if "view_from_cpu" in op.name():
+        return args[0]
+    if op.name() in _PYTHON_BODIES:
+        try:
+            with CudaOnCpu(), mode():
+                return _PYTHON_BODIES[op.name()](*args, **kwargs)
+        except Exception as error:
+            if not blame.is_ours(error):
+                raise
+    if not op._schema.returns:
+        return None
+    try:
+        return by_shape(op, args, kwargs)
+    except TypeError:
+        raise UnrehearsableError(f"the shape rule of {op.name()} is out of date") from None
+
+
+def _remember_body(
+    impl: Any, library: Any, name: Any, body: Any, dispatch_key: str = "", **kwargs: Any
+) -> None:
+    if dispatch_key == "CUDA" and isinstance(name, str):
+        _PYTHON_BODIES[name if "::" in name else f"{library.ns}::{name}"] = body
+    impl(library, name, body, dispatch_key, **kwargs)
+
+
+def _keep_the_dispatcher(torch_utils: Any) -> None:
+    """Newer releases call some bodies directly, which would cost us their shape rules."""
+
+    def registered_op(bypass: Any, op_name: str, op_func: Any, target_lib: Any = None) -> Any:
+        return getattr(getattr(torch.ops, (target_lib or torch_utils.vllm_lib).ns), op_name)
+
+    if hasattr(torch_utils, "eager_bypass_custom_op"):
+        wrap(torch_utils, "eager_bypass_custom_op", registered_op)
+
+
+def install() -> None:
+    wrap(torch.library.Library, "impl", _remember_body)
+    after_import("vllm.utils.torch_utils", _keep_the_dispatcher)

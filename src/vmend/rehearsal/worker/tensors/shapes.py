@@ -1,0 +1,130 @@
+"""An operator's result from its meta kernel, with a value worked out from its inputs' values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from vmend.rehearsal.worker.seams import UnrehearsableError
+from vmend.rehearsal.worker.tensors.storage import (
+    allocate,
+    filled,
+    note,
+    peek,
+    spans_storage,
+    value_of,
+)
+
+aten = torch.ops.aten
+_META = torch.device("meta")
+# Like the pointwise operators, these give the same value for one element as for many equal ones.
+_SIZE_BLIND = {
+    *(aten._to_copy, aten.any, aten.all, aten.max, aten.min, aten.amax, aten.amin),
+    *(aten.empty_like, aten.zeros_like, aten.ones_like, aten.full_like),
+}
+
+
+@dataclass(frozen=True)
+class _New:
+    shape: torch.Size
+    dtype: torch.dtype
+    value: float
+    stride: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class _Input:
+    position: int
+    value: float
+
+
+# Meta kernels are slow Python, and a model asks the same questions of each layer and expert.
+_ANSWERS: dict[Any, Any] = {}
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    """Not pytree's `tree_leaves`, which is several times slower: this runs for every operator."""
+    if isinstance(tree, torch.Tensor):
+        return [tree]
+    if isinstance(tree, dict):
+        tree = tuple(tree.values())
+    if not isinstance(tree, (tuple, list)):
+        return []
+    return [tensor for branch in tree for tensor in tensors_in(branch)]
+
+
+def by_shape(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    inputs = tensors_in((args, kwargs))
+    question = (op, _hashable(args), _hashable(kwargs), torch.get_default_dtype())
+    if question not in _ANSWERS:
+        try:
+            _ANSWERS[question] = _ask(op, args, kwargs, inputs)
+        except NotImplementedError:
+            if op.namespace != "aten":
+                raise UnrehearsableError(f"the kernel {op.name()} has no shape rule") from None
+            # The shape depends on the data, as for `nonzero`. Hollow pages read as zeros.
+            return op(*args, **kwargs)
+        except RuntimeError as error:
+            if "meta" in str(error).lower():
+                raise UnrehearsableError(f"{op.name()} needs the values of its inputs") from None
+            raise
+
+    def realise(result: _New | _Input) -> torch.Tensor:
+        if isinstance(result, _New):
+            return allocate(result.shape, result.dtype, result.value, result.stride)
+        tensor = inputs[result.position]
+        if peek(tensor).hollow and spans_storage(tensor):
+            note(tensor).value = result.value
+        return tensor
+
+    return tree_map_only((_New, _Input), realise, _ANSWERS[question])
+
+
+def _ask(op: Any, args: Any, kwargs: dict[str, Any], inputs: list[torch.Tensor]) -> Any:
+    stand_ins: list[torch.Tensor] = []
+
+    def to_meta(like: torch.Tensor) -> torch.Tensor:
+        meta = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device=_META)
+        stand_ins.append(meta)
+        return meta
+
+    meta_args, meta_kwargs = tree_map_only(torch.Tensor, to_meta, (args, kwargs))
+    if "device" in meta_kwargs:
+        meta_kwargs["device"] = _META
+    results = op(*meta_args, **meta_kwargs)
+    value = _value(op, args, kwargs, inputs)
+
+    def describe(result: torch.Tensor) -> _New | _Input:
+        for position, stand_in in enumerate(stand_ins):
+            if result is stand_in:
+                return _Input(position, value)
+        return _New(result.shape, result.dtype, value, result.stride())
+
+    return tree_map_only(torch.Tensor, describe, results)
+
+
+def _value(op: Any, args: Any, kwargs: dict[str, Any], inputs: list[torch.Tensor]) -> float:
+    if torch.Tag.pointwise in op.tags or op.overloadpacket in _SIZE_BLIND:
+
+        def one_element(like: torch.Tensor) -> torch.Tensor:
+            return filled((1,) * like.dim(), like.dtype, value_of(like))
+
+        small_args, small_kwargs = tree_map_only(torch.Tensor, one_element, (args, kwargs))
+        try:
+            return value_of(tensors_in(op(*small_args, **small_kwargs))[0])
+        except RuntimeError:
+            pass  # no CPU kernel for this dtype
+    return value_of(inputs[0])
+
+
+def _hashable(tree: Any) -> Any:
+    if isinstance(tree, torch.Tensor):
+        return tree.shape, tree.stride(), tree.dtype, repr(value_of(tree))
+    if isinstance(tree, dict):
+        tree = tuple(tree.items())
+    if isinstance(tree, (tuple, list)):
+        return tuple(map(_hashable, tree))
+    return type(tree), tree

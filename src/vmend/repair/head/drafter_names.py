@@ -1,0 +1,28 @@
+"""The names under which vLLM asks the quantization config about a head's modules.
+
+`fix` learns them from a rehearsal. `graft` has none, and goes by the family's `drafter_names`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from vmend.checkpoint.documents import Json, setting
+from vmend.knowledge.families import family_of
+from vmend.knowledge.layers import layer_of
+from vmend.knowledge.names import split_at_layer
+
+
+def drafter_names(config: Json, modules: Iterable[str]) -> dict[str, str]:
+    """For each of a head's modules that the drafter calls by another name, that name."""
+    renamed, depth = family_of(config).drafter_names, setting(config, "num_hidden_layers")
+    if renamed is None or type(depth) is not int:
+        return {}
+    stack, asked = renamed
+    names = {}
+    for module in modules:
+        parts = split_at_layer(layer_of(module).prefix)
+        if parts and parts.before == stack and parts.after.startswith((".self_attn.", ".mlp.")):
+            number = int(parts.number)
+            names[module] = asked.format(i=number, after=depth + number) + parts.after
+    return names

@@ -1,0 +1,1 @@
+"""Write an edited checkpoint to its folder, whole or not at all."""

@@ -1,0 +1,154 @@
+"""Turn an edited checkpoint into files: the real ones, or a sparse stand-in to rehearse with."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from pathlib import Path
+
+from vmend.checkpoint import Checkpoint
+from vmend.errors import InputError, RefusedError
+from vmend.progress import task
+from vmend.repair import transfer
+from vmend.repair.edited import EditedCheckpoint
+from vmend.repair.result import Action, OutputFile
+from vmend.repair.shard import Piece
+from vmend.repair.writer.download import download, hub_cache_folder
+
+# Smaller files are copied, so that editing a config or a tokenizer never reaches the input.
+_WORTH_LINKING = 64 << 20
+_MAX_SCALE_BYTES = 4096  # a scale for each expert fits; block scales do not
+# Hub repositories often hold the weights again for other frameworks.
+_OTHER_FORMATS = (".bin", ".pt", ".pth", ".gguf", ".h5", ".msgpack", ".onnx", ".ot", ".tflite")
+
+
+def plan_files(edited: EditedCheckpoint, parent: Path, *, copy: bool) -> list[OutputFile]:
+    """What `write_files` would do below `parent`, as far as can be told without trying."""
+    device = parent.stat().st_dev
+    files = _new_files(edited)
+    for name, (old, size) in _kept_files(edited).items():
+        path = _where_it_lies(edited.source, old)
+        linked = not copy and _is_heavy(name, size) and path.stat().st_dev == device
+        files.append(OutputFile(name, "linked" if linked else "copied", size, old))
+    return sorted(files, key=lambda file: file.name)
+
+
+def write_files(
+    edited: EditedCheckpoint, folder: Path, *, copy: bool, require_room: Callable[[int], None]
+) -> list[OutputFile]:
+    """Links come first: they take no room, and only then is it known what must be copied."""
+
+    def locate(checkpoint: Checkpoint, name: str) -> Path | None:
+        # A donor on the Hub is never downloaded: only the head's ranges are fetched.
+        return _fetch(checkpoint, name) if checkpoint is edited.source else _local(checkpoint, name)
+
+    files = _new_files(edited)
+    require_room(sum(file.size for file in files))
+    for name in edited.listing.folders:
+        _place(folder, name).mkdir()
+    for name, (old, size) in _kept_files(edited).items():
+        target = _place(folder, name)
+        action: Action | None = None
+        if not copy and _is_heavy(name, size):
+            action = transfer.share(_fetch(edited.source, old), target)
+        files.append(OutputFile(name, action or "copied", size, old))
+
+    unwritten = [file for file in files if file.action in ("copied", "written")]
+    total = sum(file.size for file in unwritten)
+    require_room(total)
+    with task("Writing", total=total) as advance, ThreadPoolExecutor(1) as meanwhile:
+        if edited.new_shards:
+            # safetensors needs numpy, whose import takes as long as copying a head.
+            meanwhile.submit(import_module, "numpy")
+        for file in unwritten:
+            with transfer.create(_place(folder, file.name), advance) as sink:
+                if file.source is not None:
+                    sink.copy(_fetch(edited.source, file.source), 0, file.size)
+                elif file.name in edited.texts:
+                    sink.write(edited.texts[file.name])
+                else:
+                    edited.new_shards[file.name].write(sink, locate)
+    for name in edited.new_shards:
+        _verify(folder / name, len(edited.new_shards[name].pieces))
+    return sorted(files, key=lambda file: file.name)
+
+
+def write_stand_in(edited: EditedCheckpoint, original: Path, folder: Path) -> None:
+    """A folder that checks like the output: links to `original`, and shards full of holes."""
+    for name, old in edited.kept.items():
+        if os.path.lexists(original / old):
+            _place(folder, name).symlink_to((original / old).absolute())
+    for name, text in edited.texts.items():
+        _place(folder, name).write_bytes(text)
+    for name, shard in edited.new_shards.items():
+        with transfer.create(_place(folder, name)) as sink:
+            shard.write_sparse(sink, _is_small_scale, _local)
+
+
+def _is_small_scale(piece: Piece) -> bool:
+    return piece.tensor.nbytes <= _MAX_SCALE_BYTES and "scale" in piece.name
+
+
+def _new_files(edited: EditedCheckpoint) -> list[OutputFile]:
+    sizes = {name: len(text) for name, text in edited.texts.items()}
+    sizes.update((name, shard.size) for name, shard in edited.new_shards.items())
+    return [OutputFile(name, "written", size) for name, size in sizes.items()]
+
+
+def _kept_files(edited: EditedCheckpoint) -> dict[str, tuple[str, int]]:
+    """Each unchanged file, with its name in the input and its size."""
+    source, kept = edited.source, {}
+    for name, old in edited.kept.items():
+        size = source.source.size(old)
+        if size is None:
+            raise InputError(f"{source.path_of(old)} is a link to a file that does not exist")
+        foreign = name.endswith(_OTHER_FORMATS) and size > _WORTH_LINKING
+        if not (foreign and edited.shards and source.folder is None):
+            kept[name] = old, size
+    return kept
+
+
+def _is_heavy(name: str, size: int) -> bool:
+    return name.endswith(".safetensors") or size > _WORTH_LINKING
+
+
+def _place(folder: Path, name: str) -> Path:
+    path = Path(os.path.normpath(folder / name))
+    if folder not in path.parents:
+        raise InputError(f"the file name {name!r} points outside the checkpoint")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _local(checkpoint: Checkpoint, name: str) -> Path | None:
+    return None if checkpoint.folder is None else checkpoint.folder / name
+
+
+def _fetch(checkpoint: Checkpoint, name: str) -> Path:
+    """A file of the model on this machine. One on the Hub comes through the Hub's cache."""
+    if path := _local(checkpoint, name):
+        return path
+
+    return download(checkpoint, name)
+
+
+def _where_it_lies(checkpoint: Checkpoint, name: str) -> Path:
+    if path := _local(checkpoint, name):
+        return path
+
+    return hub_cache_folder()
+
+
+def _verify(path: Path, tensors: int) -> None:
+    """Have the safetensors library judge what we wrote."""
+    from safetensors import SafetensorError, safe_open  # noqa: PLC0415 (only a write needs it)
+
+    try:
+        with safe_open(path, "numpy") as shard:
+            found = len(shard.keys())
+    except SafetensorError as error:
+        raise RefusedError(f"safetensors rejects the new {path.name}: {error}") from None
+    if found != tensors:
+        raise RefusedError(f"the new {path.name} holds {found} tensors, not {tensors}")

@@ -1,0 +1,97 @@
+"""A finding, and what can be done about it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+from vmend.report.pages import has_page
+from vmend.report.stage import Stage
+
+Severity = Literal["error", "warning", "note"]
+Fault = Literal["checkpoint", "flag", "environment", "vllm", "vmend"]
+Effect = Literal["crashes", "misloads"]
+Role = Literal["target", "drafter"]
+
+
+@dataclass(frozen=True)
+class Remedy:
+    kind: Literal["repair", "flag", "package", "patch", "upgrade"]
+    description: str
+    command: tuple[str, ...] = ()
+    patch: str | None = None  # the catalogue entry, for kind "patch"
+
+    def to_dict(self) -> dict[str, Any]:
+        document = {"kind": self.kind, "description": self.description, "command": [*self.command]}
+        return {**document, "patch": self.patch} if self.patch else document
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause, with every tensor that it touches."""
+
+    code: str
+    severity: Severity
+    message: str
+    tensors: tuple[str, ...] = ()  # checkpoint names
+    remedies: tuple[Remedy, ...] = ()
+    fault: Fault = "checkpoint"
+    effect: Effect = "misloads"  # what an error does to vLLM
+    role: Role = "target"
+    file: str | None = None
+    expected: str | None = None
+    found: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "code": self.code,
+            "severity": self.severity,
+            "message": self.message,
+            "tensors": [*self.tensors],
+            "remedies": [remedy.to_dict() for remedy in self.remedies],
+            "fault": self.fault,
+            "effect": self.effect if self.severity == "error" else None,
+            "role": self.role,
+            "file": self.file,
+            "expected": self.expected,
+            "found": self.found,
+            "notes": [*self.notes],
+        }
+
+
+CODES: dict[str, type[Typed]] = {}  # filled by the modules of `vmend.report.codes`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Typed(Finding):
+    """The base of every kind of finding. Repairs and patches match on subclasses and fields.
+
+    `class BadScale(Typed, code="bad-scale")` registers a code, which must have a page. A subclass
+    without `code=` is a special case of its parent, and reports the parent's code.
+    """
+
+    code: str = field(default="", init=False)
+    severity: Severity = "error"
+    stage: Stage = Stage.FILES  # the stage that has to run for this finding to show
+    frames: tuple[str, ...] | None = None  # if vLLM raised: file:line:function, innermost last
+
+    def __init_subclass__(cls, code: str | None = None) -> None:
+        if code is None:
+            return
+        if code in CODES or not has_page(code):
+            raise TypeError(f"the code {code} is taken, or has no page in vmend/report/pages")
+        CODES[code], cls.code = cls, code
+
+    def retyped(self, kind: type[Typed], **changes: Any) -> Typed:
+        """The same finding under another code, once a trial has shown its real cause."""
+        shared = {each.name: getattr(self, each.name) for each in fields(Typed) if each.init}
+        return kind(**{**shared, **changes})
+
+    def plain(self) -> Finding:
+        """Only the public fields, for the Python API."""
+        return Finding(**{each.name: getattr(self, each.name) for each in fields(Finding)})
+
+
+def stage_of(finding: Finding) -> Stage:
+    return finding.stage if isinstance(finding, Typed) else Stage.FILES

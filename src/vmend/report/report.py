@@ -1,0 +1,92 @@
+"""The result of checking one deployment."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from vmend.report.finding import Finding, Typed
+from vmend.report.stage import Stage, StageState
+
+Verdict = Literal["ok", "crashes", "misloads", "unknown"]
+
+
+@dataclass(frozen=True)
+class RankWeights:
+    """The weights that one worker holds, beside its card's memory."""
+
+    rank: int
+    weight_bytes: int
+    card_bytes: int
+
+
+@dataclass(frozen=True)
+class Report:
+    model: str
+    stages: Mapping[str, StageState]
+    findings: tuple[Finding, ...] = ()
+    args: tuple[str, ...] = ()
+    vllm: str | None = None
+    gpu: str | None = None  # a capability, as in "sm90"
+    gpu_name: str | None = None
+    gpu_source: Literal["flag", "local", "default"] | None = None
+    revision: str | None = None  # the commit that was checked, for a Hub id
+    patches: tuple[str, ...] = ()
+    ranks: tuple[RankWeights, ...] = ()
+    not_checked: tuple[str, ...] = ()
+    static: bool = False
+
+    @property
+    def errors(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.severity == "error")
+
+    @property
+    def verdict(self) -> Verdict:
+        if any(error.effect == "crashes" for error in self.errors):
+            return "crashes"
+        if self.errors:
+            return "misloads"
+        return "ok" if self.stages[Stage.LOAD] == "passed" else "unknown"
+
+    @property
+    def complete(self) -> bool:
+        """Whether every stage ran to its end."""
+        return all(map(self.ran, self.stages))
+
+    def ran(self, stage: str) -> bool:
+        """Whether this stage ran to its end."""
+        return self.stages[stage] in ("passed", "failed")
+
+    def exit_status(self, *, strict: bool = False) -> int:
+        if self.errors:
+            return 1
+        if "unknown" in self.stages.values() and (strict or self.verdict == "unknown"):
+            return 3
+        return 3 if self.verdict == "unknown" and not self.static else 0
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints."""
+        return {
+            "schema": 1,
+            "model": self.model,
+            "args": [*self.args],
+            "revision": self.revision,
+            "vllm": self.vllm,
+            "gpu": self.gpu,
+            "gpu_name": self.gpu_name,
+            "gpu_source": self.gpu_source,
+            "patches": [*self.patches],
+            "verdict": self.verdict,
+            "complete": self.complete,
+            "stages": dict(self.stages),
+            "findings": [finding.to_dict() for finding in self.findings],
+            "ranks": [dict(vars(rank)) for rank in self.ranks],
+            "not_checked": [*self.not_checked],
+        }
+
+
+def public(report: Report) -> Report:
+    """The report as the Python API returns it, without the private types of its findings."""
+    plain = (each.plain() if isinstance(each, Typed) else each for each in report.findings)
+    return replace(report, findings=tuple(plain))

@@ -1,0 +1,138 @@
+"""Turn the ledgers of a rehearsal into findings, and merge them with those of the files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from vmend.knowledge.names import module_of
+from vmend.rehearsal.protocol import Failure, Ledger, Model
+from vmend.report import Finding, Report, Stage, StageState, Typed, codes
+from vmend.report.report import RankWeights
+from vmend.rules import memory, signatures, stages
+from vmend.rules.load import loading
+from vmend.rules.load.merging import Judged, Merge
+from vmend.rules.load.symptoms import Examination, Symptom
+from vmend.rules.load.unused import unused_tensors
+from vmend.rules.subject import Subject
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    of_files: list[Typed]  # the file findings that still stand
+    of_rehearsal: list[Typed]
+    stages: dict[str, StageState]
+    ranks: tuple[RankWeights, ...]
+    left_out: list[str]
+
+    @property
+    def findings(self) -> list[Typed]:
+        return [*self.of_files, *self.of_rehearsal]
+
+    def added_to(self, report: Report) -> Report:
+        return replace(
+            report,
+            stages={**report.stages, **self.stages},
+            findings=tuple(self.findings),
+            ranks=self.ranks,
+            not_checked=tuple(self.left_out),
+        )
+
+
+def diagnose(ledgers: list[Ledger], file_findings: list[Typed], subject: Subject) -> Diagnosis:
+
+    symptoms, failures = _examine(ledgers, subject)
+    raised = [*failures, *(symptom.failure for symptom in symptoms if symptom.failure)]
+    merge = Merge(symptoms, failures, subject.version)
+    of_files = merge.file_findings(file_findings, _judged(ledgers, subject))
+    of_tensors = loading.findings_from(merge.symptoms, subject)
+    ranks = memory.weights_by_rank(ledgers, subject.card)
+    crashed = {failure.stage for failure in raised}
+    misloaded = len(merge.symptoms) < len(symptoms) or _has_error(of_tensors)
+    if any(isinstance(finding, codes.ShardTruncated) for finding in of_files):
+        crashed.add(Stage.LOAD)  # safetensors checks the file's length, and our stand-in does not
+    return Diagnosis(
+        of_files,
+        [
+            *of_tensors,
+            *signatures.findings_from(merge.failures, subject),
+            *_unused(ledgers, symptoms, subject),
+            *memory.too_big(ranks, subject.card),
+            *stages.limits_of(ledgers),
+        ],
+        stages.stage_states(ledgers, crashed, crashed | ({Stage.LOAD} if misloaded else set())),
+        ranks,
+        list(dict.fromkeys(item for ledger in ledgers for item in ledger.left_out)),
+    )
+
+
+def _examine(ledgers: list[Ledger], subject: Subject) -> tuple[list[Symptom], list[Failure]]:
+    """The symptoms of every model on every rank, and the failures that none accounts for."""
+    symptoms: list[Symptom] = []
+    unexplained: list[Failure] = []
+    for ledger in ledgers:
+        explained: set[int] = set()
+        for model in ledger.models:
+            own = [failure for failure in ledger.failures if failure.role == model.role]
+            examination = Examination(model, own, subject.checkpoint_of(model.role))
+            symptoms += examination.symptoms(_cut(model, ledgers))
+            explained.update(map(id, examination.explained))
+        theirs = (each for each in ledger.failures if not each.ours and id(each) not in explained)
+        unexplained += [each for each in theirs if not _is_aftermath(each, ledger)]
+    if subject.drafter is None:
+        # A head's drafter loads the target's embedding too, and meets its faults again.
+        of_target = {(each.kind, each.tensor) for each in symptoms if each.role == "target"}
+        symptoms = [
+            s for s in symptoms if s.role == "target" or (s.kind, s.tensor) not in of_target
+        ]
+    return symptoms, unexplained
+
+
+def _is_aftermath(failure: Failure, ledger: Ledger) -> bool:
+    """Whether the failure may only follow from a load that broke off, or from a limit of ours."""
+    earlier = ledger.failures[: ledger.failures.index(failure)]
+    unloaded = any(m.role == failure.role and not m.loaded_to_end for m in ledger.models)
+    return (unloaded and failure.stage == Stage.POST_PROCESS) or any(each.ours for each in earlier)
+
+
+def _cut(model: Model, ledgers: list[Ledger]) -> dict[str, float]:
+    """Each rank reads its share of a split tensor, so only less than that is a cut."""
+    layout = ledgers[0].layout
+    shares = layout.tensor * layout.data
+    peers = [other for ledger in ledgers for other in ledger.models if other.role == model.role]
+    most = {
+        name: max(peer.read_partly.get(name, 0) for peer in peers) for name in model.read_partly
+    }
+    return {name: share * shares for name, share in most.items() if share * shares < 0.999}
+
+
+def _judged(ledgers: list[Ledger], subject: Subject) -> Judged:
+    models = [model for ledger in ledgers for model in ledger.models]
+    roles = {model.role for model in models} - {m.role for m in models if not m.loaded_to_end}
+    has_drafter = any(model.role == "drafter" for model in models)
+    may_have_drafter = has_drafter or not all(Stage.LOAD in each.finished for each in ledgers)
+    head = subject.target.head if may_have_drafter else None
+
+    def judged(finding: Finding) -> bool:
+        # The head lies in the target's files, but it is the drafter that loads it.
+        in_head = head is not None and any(map(head.owns, finding.tensors))
+        return finding.role in roles and ("drafter" in roles or not in_head)
+
+    return judged
+
+
+def _unused(ledgers: list[Ledger], symptoms: list[Symptom], subject: Subject) -> Iterator[Typed]:
+    models = [model for ledger in ledgers for model in ledger.models]
+    if not all(Stage.LOAD in each.finished for each in ledgers) or not all(
+        m.loaded_to_end for m in models
+    ):
+        return
+    reported = {name for each in symptoms for name in (each.tensor, module_of(each.tensor))}
+    for checkpoint in filter(None, (subject.target, subject.drafter)):
+        readers = [model for model in models if subject.checkpoint_of(model.role) is checkpoint]
+        if readers:
+            yield from unused_tensors(checkpoint, readers, reported)
+
+
+def _has_error(findings: list[Typed]) -> bool:
+    return any(finding.severity == "error" for finding in findings)

@@ -1,0 +1,61 @@
+"""Scales that the config calls for, and the checkpoint lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from vmend.checkpoint import Quantization
+from vmend.knowledge.layers import Layer
+from vmend.report import Typed, codes
+from vmend.rules.files.absent_weights import UNSET
+from vmend.rules.files.kernels import ignores_activation_scale
+from vmend.rules.subject import Subject
+from vmend.wording import agree, first_of, in_order
+
+_ALSO_CALLED = {
+    "weight_scale_inv": ("weight_scale", "scale"),
+    "weight_scale": ("weight_scale_inv", "scale"),
+    "input_scale": ("activation_scale",),
+}
+
+
+def missing(subject: Subject) -> Iterator[Typed]:
+    quantization = subject.quantization
+    if quantization is None or not subject.checkpoint.sees_every_name:
+        return
+    checkpoint = subject.checkpoint
+    absent = [
+        name
+        for layer, members in checkpoint.layers.items()
+        if layer not in subject.reported and not quantization.skips(layer)
+        for name in _absent_scales(subject, quantization, layer, members)
+        if name not in subject.checkpoint.unreachable
+    ]
+    by_excuse: dict[str | None, list[str]] = {}
+    for name in absent:
+        excuse = ignores_activation_scale(subject, name)
+        by_excuse.setdefault(excuse, []).append(name)
+    for excuse, names in by_excuse.items():
+        for tensors, severity, notes in subject.by_use(in_order(names)):
+            yield codes.ScaleMissing(
+                f"the {agree(tensors, 'scale', 'scales')} {first_of(tensors)} "
+                f"{agree(tensors, 'is', 'are')} missing",
+                severity="warning" if excuse else severity,
+                tensors=tuple(tensors),
+                notes=(excuse or UNSET, *notes),
+            )
+
+
+def _absent_scales(
+    subject: Subject, quantization: Quantization, layer: Layer, members: list[str]
+) -> Iterator[str]:
+    modules, stored = subject.checkpoint.modules, subject.checkpoint.stored
+    needed = set(quantization.scales(layer))
+    for module in members:
+        parts = modules[module].keys()
+        # Stacked experts have a naming of their own in each family.
+        if needed <= parts or not stored[module] or module.endswith(".experts"):
+            continue
+        for scale in needed - parts:
+            if parts.isdisjoint(_ALSO_CALLED.get(scale, ())):
+                yield f"{module}.{scale}"

@@ -1,0 +1,168 @@
+"""Weights whose absence the rest of the checkpoint gives away."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from vmend.checkpoint import Checkpoint
+from vmend.checkpoint.documents import setting
+from vmend.checkpoint.heads import expert_count
+from vmend.knowledge.layers import FUSION_OF
+from vmend.knowledge.names import WEIGHTS, Numbered, is_number, split_at_layer, without_numbers
+from vmend.report import Typed, codes
+from vmend.rules.files.indexing import wanted_among
+from vmend.rules.subject import Subject
+from vmend.wording import first_of, in_order
+
+# The stacks whose layers `num_hidden_layers` is known to count.
+_COUNTED_STACKS = ("model.layers.", "model.language_model.layers.", "backbone.layers.")
+_USUAL_MODULE = re.compile(r"_proj|norm$|gate$|^conv1d$")
+# In any family, no block does without the projection that leads out of it.
+_OUTPUTS = frozenset({"o_proj", "out_proj", "down_proj", "dense_4h_to_h", "c_proj", "fc2", "w2"})
+_OUTPUT_OF = {"up_proj": "down_proj", "w1": "w2"}
+_STACKED = {"gate_up_proj", "down_proj"}
+
+UNSET = "vLLM checks for missing weights only in unquantized models; it computes with unset memory"
+
+
+def missing(subject: Subject) -> Iterator[Typed]:
+    if not subject.checkpoint.sees_every_name:
+        return
+    checkpoint = subject.checkpoint
+    modules = {*_shards_of_fusions(subject), *_siblings(subject), *_orphans(subject)}
+    modules.update(_experts(checkpoint))
+    modules -= {name.rpartition(".")[0] for name in subject.checkpoint.unreachable}
+    names = {*_weight_names(checkpoint, modules), *_stacked_experts(subject)}
+    listed = wanted_among(subject, subject.checkpoint.listed_but_absent)
+    names.update(name for name in listed if name.endswith(WEIGHTS) and not _is_mtp(subject, name))
+    names.update(_layers(subject, names))
+    head = checkpoint.head
+    if head and head.missing():  # which is a finding of its own
+        names = {name for name in names if not head.owns(name)}
+    for tensors, severity, notes in subject.by_use(in_order(names)):
+        yield codes.WeightsMissing(
+            f"the checkpoint lacks {first_of(tensors)}",
+            severity=severity,
+            tensors=tuple(tensors),
+            notes=notes or (UNSET,) * (checkpoint.quantization is not None),
+        )
+
+
+def _is_mtp(subject: Subject, name: str) -> bool:
+    """Also for a head that the config no longer declares, and a stale index still lists."""
+    layer = _counted_layer(name)
+    depth = setting(subject.checkpoint.config, "num_hidden_layers")
+    return "mtp" in name or bool(layer and isinstance(depth, int) and int(layer.number) >= depth)
+
+
+def _weight_names(checkpoint: Checkpoint, modules: set[str]) -> Iterator[str]:
+    """A weight is named as those of the modules with the same last name are."""
+    matrices = checkpoint.matrices.items() if modules else ()
+    parts = {module.rpartition(".")[2]: each.name.rpartition(".")[2] for module, each in matrices}
+    return (f"{module}.{parts.get(module.rpartition('.')[2], 'weight')}" for module in modules)
+
+
+def _shards_of_fusions(subject: Subject) -> Iterator[str]:
+    """A shard of a fused layer, where the same layer is whole elsewhere in the model."""
+    layers, keys_as_values = subject.checkpoint.layers, subject.checkpoint.family.keys_as_values
+    whole = {
+        (*layer.prefix.split(".")[-2:-1], layer.shards)
+        for layer, members in layers.items()
+        if len(members) == len(layer.shards)
+    }
+    for layer, members in layers.items():
+        parent, dot, leaf = members[0].rpartition(".")
+        shards = () if layer.is_experts or leaf not in FUSION_OF else FUSION_OF[leaf][1]
+        lacking = [shard for shard in shards if parent + dot + shard not in members]
+        # A layer that shares another's KV cache has neither k_proj nor v_proj.
+        by_design = (lacking == ["v_proj"] and keys_as_values) or len(lacking) > 1
+        always_whole = subject.is_uniform and "q_a_proj" not in shards
+        if not by_design and (always_whole or (parent.rpartition(".")[2], shards) in whole):
+            yield from (parent + dot + shard for shard in lacking)
+
+
+def _siblings(subject: Subject) -> Iterator[str]:
+    """What a block lacks, where the same block of another layer has all its modules and more."""
+    blocks: dict[str, set[str]] = {}
+    for module, parts in subject.checkpoint.modules.items():
+        if ".experts" not in module and not parts.keys().isdisjoint(WEIGHTS):
+            parent, _, leaf = module.rpartition(".")
+            blocks.setdefault(parent, set()).add(leaf)
+    places = {block: without_numbers(block) for block in blocks if not subject.in_head(block + ".")}
+    kinds: dict[str, set[frozenset[str]]] = {}
+    for block, place in places.items():
+        kinds.setdefault(place, set()).add(frozenset(blocks[block]))
+    for block, place in places.items():
+        fuller = (kind - blocks[block] for kind in kinds[place] if kind > blocks[block])
+        lacking = min(fuller, key=len, default=frozenset())
+        if lacking <= _OUTPUTS or (subject.is_uniform and all(map(_USUAL_MODULE.search, lacking))):
+            yield from (f"{block}.{leaf}" for leaf in lacking)
+
+
+def _experts(checkpoint: Checkpoint) -> Iterator[str]:
+    """The router tells how many experts a layer has, and each has the modules that any has."""
+    declared = expert_count(checkpoint.config)
+    for layer, members in checkpoint.layers.items():
+        if not layer.is_experts:
+            continue
+        block, start = layer.prefix, len(layer.prefix) + 1
+        pairs = [module[start:].partition(".") for module in members]
+        numbers, leaves = {pair[0] for pair in pairs}, {pair[2] for pair in pairs}
+        if not all(map(is_number, numbers)) or "" in leaves:
+            continue
+        leaves |= {_OUTPUT_OF[leaf] for leaf in leaves if leaf in _OUTPUT_OF}
+        router = checkpoint.matrices.get(block.removesuffix("experts") + "gate")
+        routed = declared if router and router.shape[0] == declared else 0
+        count = max(routed, max(map(int, numbers)) + 1)
+        if len(members) < count * len(leaves) and count <= declared:
+            every = (f"{block}.{number}.{leaf}" for number in range(count) for leaf in leaves)
+            yield from (module for module in every if module not in checkpoint.stored)
+
+
+def _stacked_experts(subject: Subject) -> Iterator[str]:
+    modules = subject.checkpoint.modules
+    for layer in subject.checkpoint.layers if subject.is_uniform else ():
+        if layer.is_experts and layer.prefix in subject.checkpoint.matrices:
+            names = {f"{layer.prefix}.{part}" for part in _STACKED - modules[layer.prefix].keys()}
+            yield from names - subject.checkpoint.unreachable
+
+
+def _orphans(subject: Subject) -> Iterator[str]:
+    """Modules that have a weight scale but no weight."""
+    checkpoint = subject.checkpoint
+    if checkpoint.quantization and not checkpoint.quantization.understood:
+        return
+    for module in checkpoint.modules.keys() - checkpoint.stored.keys():
+        parts = checkpoint.modules[module].keys()
+        scaled = not parts.isdisjoint(("weight_scale", "weight_scale_inv", "qzeros"))
+        # Stacked experts are a tensor of the module's own name, and sparse weights `compressed`.
+        elsewhere = module in checkpoint.tensors or "compressed" in parts
+        if scaled and parts.isdisjoint(WEIGHTS) and not elsewhere:
+            yield module
+
+
+def _layers(subject: Subject, known: set[str]) -> Iterator[str]:
+    """Only gaps: a config may count more layers than the checkpoint needs to store."""
+    checkpoint = subject.checkpoint
+    depth = setting(checkpoint.config, "num_hidden_layers")
+    names = (
+        *(layer.prefix for layer in checkpoint.layers),
+        *subject.checkpoint.unreachable,
+        *known,
+    )
+    found = [*filter(None, map(_counted_layer, names))]
+    if not found or not isinstance(depth, int) or subject.role != "target":
+        return
+    numbers = {int(each.number) for each in found}
+    gaps = set(range(min(depth, max(numbers)))) - numbers
+    if gaps:  # a layer may have no matrix
+        gaps -= {int(each.number) for each in map(_counted_layer, checkpoint.modules) if each}
+    # A searched architecture can leave a layer empty.
+    if not setting(checkpoint.config, "block_configs"):
+        yield from (f"{found[0].before}{number}.*" for number in gaps)
+
+
+def _counted_layer(name: str) -> Numbered | None:
+    parts = split_at_layer(name)
+    return parts if parts and parts.before in _COUNTED_STACKS else None

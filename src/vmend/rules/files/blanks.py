@@ -1,0 +1,83 @@
+"""Zero block scales. They do no harm where the weights that they scale are zero as well."""
+
+from __future__ import annotations
+
+from itertools import accumulate, groupby, pairwise
+from operator import attrgetter
+
+import numpy as np
+
+from vmend.checkpoint import Checkpoint, Tensor
+from vmend.checkpoint.floats import decode
+
+_ZEROS = b"\x00\x80\x88"  # plain; FP8's minus zero or an offset byte; two offset nibbles
+_SAMPLE_BYTES = 256
+_REMOTE_SAMPLES = 64
+_MOST_SEARCHED = 64 << 20  # bytes of scales that are read again to find their zeros
+
+
+def with_weights(checkpoint: Checkpoint, scales: list[Tensor]) -> set[str]:
+    """Of scales that are zero throughout, those whose matrix does not start with zeros too."""
+    samples = {}
+    for scale in scales if checkpoint.folder else scales[:_REMOTE_SAMPLES]:
+        matrix = _matrix_of(checkpoint, scale)
+        if matrix:
+            samples[scale.name] = _part(matrix, scale.name, 0, min(matrix.nbytes, _SAMPLE_BYTES))
+    unseen = {scale.name for scale in scales} - samples.keys()
+    found = _not_blank(checkpoint, [*samples.values()])
+    return found | unseen if found or not samples else found
+
+
+def losing_weights(checkpoint: Checkpoint, scales: list[Tensor]) -> set[str]:
+    """Of scales that hold zeros, those with a zero for a block that has weights.
+
+    A narrow float may have underflowed, as quantizers let it. In F32 or BF16 that cannot be.
+    """
+    samples, room = [], _MOST_SEARCHED
+    for scale in scales if checkpoint.folder else scales[:_REMOTE_SAMPLES]:
+        matrix = _matrix_of(checkpoint, scale)
+        if scale.dtype not in ("F32", "BF16") or not matrix or scale.nbytes > room:
+            continue
+        if len(matrix.shape) == 2 and scale.shape and not matrix.name.endswith("qweight"):
+            room -= scale.nbytes
+            samples += _under_zeros(checkpoint, scale, matrix)
+    return _not_blank(checkpoint, samples)
+
+
+def _under_zeros(checkpoint: Checkpoint, scale: Tensor, matrix: Tensor) -> list[Tensor]:
+    """The last bytes of the first and the last block whose scale is zero."""
+    values = decode(scale.dtype, b"".join(checkpoint.stream(scale)))
+    zeros = np.flatnonzero(values == 0)
+    rows, columns = scale.shape[0], values.size // scale.shape[0]
+    row_bytes = matrix.nbytes // matrix.shape[0]
+    length = min(max(row_bytes // columns // 2, 1), _SAMPLE_BYTES)
+    samples = []
+    for row, column in {divmod(int(at), columns) for at in (*zeros[:1], *zeros[-1:])}:
+        last_row = max((row + 1) * matrix.shape[0] // rows - 1, 0)
+        end = last_row * row_bytes + max((column + 1) * row_bytes // columns, length)
+        samples.append(_part(matrix, scale.name, end - length, end))
+    return samples
+
+
+def _matrix_of(checkpoint: Checkpoint, scale: Tensor) -> Tensor | None:
+    module, _, part = scale.name.rpartition(".")
+    matrix = checkpoint.matrices.get(module)
+    if part.endswith("_scales"):  # gpt-oss keeps `down_proj_scales` beside `down_proj_blocks`
+        matrix = checkpoint.modules[module].get(part.removesuffix("scales") + "blocks")
+    is_there = matrix and matrix.start < matrix.end <= checkpoint.shards[matrix.file].size
+    return matrix if is_there else None
+
+
+def _part(matrix: Tensor, name: str, start: int, end: int) -> Tensor:
+    return Tensor(name, "U8", (), matrix.file, matrix.start + start, matrix.start + end)
+
+
+def _not_blank(checkpoint: Checkpoint, samples: list[Tensor]) -> set[str]:
+    found: set[str] = set()
+    for _, alike in groupby(sorted(samples, key=attrgetter("file", "start")), attrgetter("file")):
+        batch = [*alike]
+        ends = [0, *accumulate(sample.end - sample.start for sample in batch)]
+        data = bytes(checkpoint.source.gather(batch, memoryview(bytearray(ends[-1]))))
+        pairs = zip(batch, pairwise(ends), strict=True) if data.strip(_ZEROS) else ()
+        found.update(each.name for each, (start, end) in pairs if data[start:end].strip(_ZEROS))
+    return found

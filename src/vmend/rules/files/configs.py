@@ -1,0 +1,168 @@
+"""Configs that vLLM rejects, that disagree, or whose exclusions it does not read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from vmend.checkpoint import Quantization
+from vmend.checkpoint.documents import CONFIG, EncodingFlaw, section
+from vmend.checkpoint.formats import Place, declared_places
+from vmend.checkpoint.formats.base import SIDE_FILE
+from vmend.checkpoint.formats.entries import Entries
+from vmend.checkpoint.formats.modelopt import MIXED, ModelOpt
+from vmend.knowledge.layers import Layer
+from vmend.knowledge.names import is_embedding
+from vmend.report import Severity, Typed, codes
+from vmend.rules.files.exclusions import meant_for, newer_releases, unread_lists
+from vmend.rules.subject import Subject
+from vmend.wording import first_of, in_order
+
+# Each setting, with its other spelling if it has one.
+_COMPARED_KEYS = (
+    *((key,) for key in ("quant_method", "desc_act", "sym", "zero_point", "format")),
+    *(("activation_scheme",), ("bits", "w_bit"), ("group_size", "q_group_size")),
+)
+
+
+def rejected(subject: Subject) -> Iterator[Typed]:
+    checkpoint, settings = subject.checkpoint, subject.checkpoint.quantization
+    read = {CONFIG, checkpoint.index and checkpoint.index.file, settings and settings.place.file}
+    for file, encoding in checkpoint.encoding_flaws.items():
+        yield wrong_encoding(file, encoding, "error" if file in read else "warning")
+    if subject.config_is_replaced:
+        return
+    if CONFIG not in checkpoint.documents and "params.json" not in checkpoint.top_files:
+        one_file = checkpoint.name.endswith(".safetensors")
+        advice = ": give vLLM the folder, not one file" if one_file else ""
+        yield _rejection(CONFIG, f"the checkpoint has no {CONFIG}{advice}")
+    if not isinstance(checkpoint.config.get("quantization_config", {}), dict | None):
+        yield _rejection(CONFIG, f"`quantization_config` in {CONFIG} must be a JSON object")
+    if settings is None or (settings.needs_flag and not subject.names_quantization):
+        return
+    for flaw in settings.flaws():
+        yield _rejection(settings.place.file, f"vLLM rejects {settings.place}: {flaw}")
+    settings.try_regexes()
+    for pattern, reason in settings.regexes.unusable.items():
+        shown = pattern if len(pattern) <= 120 else pattern[:117] + "..."
+        yield _rejection(settings.place.file, f"vLLM cannot use the regex `{shown}`: {reason}")
+
+
+def wrong_encoding(file: str, flaw: EncodingFlaw, severity: Severity) -> Typed:
+    kind = codes.ByteOrderMark if flaw.is_lossless else codes.ConfigRejected
+    return kind(
+        f"{file} {flaw.description}, and vLLM reads only plain UTF-8",
+        severity=severity,
+        effect="crashes",
+        file=file,
+        notes=("save it as UTF-8 without a BOM; CRLF line ends do no harm",),
+    )
+
+
+def _rejection(file: str, message: str) -> Typed:
+    return codes.ConfigRejected(message, effect="crashes", file=file)
+
+
+def _unexplained_layers(subject: Subject) -> Iterator[tuple[Layer, list[str]]]:
+    for layer, members in subject.checkpoint.layers.items():
+        spared = is_embedding(layer.prefix) or layer.prefix == "mtp.fc"  # whatever a list says
+        if layer not in subject.reported and not spared:
+            yield layer, members
+
+
+def unread_exclusions(subject: Subject) -> Iterator[Typed]:
+    """Unread entries that would make a difference, where no precision-mismatch says so already."""
+    quantization, checkpoint = subject.quantization, subject.checkpoint
+    if quantization is None:
+        return
+    exposed = [
+        layer
+        for layer, members in _unexplained_layers(subject)
+        if not checkpoint.stored[members[0]] and not quantization.skips(layer)
+    ]
+    for unread in unread_lists(quantization) if exposed else ():
+
+        def is_meant(layer: Layer, entries: Entries = unread.entries) -> bool:
+            return bool(meant_for(quantization, entries, layer, checkpoint.layers[layer]))
+
+        if any(map(is_meant, subject.reported)):
+            subject.reported.update(exposed)
+        meant = [layer for layer in exposed if layer not in subject.reported and is_meant(layer)]
+        if not meant:
+            continue
+        subject.reported.update(meant)
+        modules = in_order(module for layer in meant for module in checkpoint.layers[layer])
+        yield codes.ExclusionNotRead(
+            f"{unread.place.file} excludes {first_of(modules)} under `{unread.key}`, "
+            f"but vLLM reads `{quantization.exclusion_key}` in {quantization.place.file}",
+            severity="warning",
+            tensors=tuple(checkpoint.matrices[module].name for module in modules),
+            file=unread.place.file,
+            notes=newer_releases(quantization, meant),
+            modules=modules,
+        )
+
+
+def disagreements(subject: Subject) -> Iterator[Typed]:
+    quantization = subject.quantization
+    if quantization is None:
+        return
+    if isinstance(quantization, ModelOpt):
+        twin = quantization.twin
+        others = {twin.place: [*_between_twins(subject, quantization, twin)]} if twin else {}
+    else:
+        places = declared_places(quantization.documents)
+        others = {place: [*_between_blocks(quantization, place)] for place in places}
+    for place, differences in others.items():
+        if differences:
+            yield codes.ConfigsDisagree(
+                f"{quantization.place} and {place} disagree, and vLLM reads the first",
+                severity="warning",
+                file=place.file,
+                notes=tuple(differences),
+            )
+
+
+def _between_blocks(quantization: Quantization, place: Place) -> Iterator[str]:
+    other = place.block(quantization.documents)
+    # A side file names its method by its own name.
+    if place.file == SIDE_FILE and not quantization.block.get("producer"):
+        yield f"one is {quantization.name}'s and the other is ModelOpt's"
+    for keys in _COMPARED_KEYS:
+        values = [next((b[k] for k in keys if k in b), None) for b in (quantization.block, other)]
+        if None not in values and values[0] != values[1]:
+            yield f"`{keys[0]}` is {values[0]} in one and {values[1]} in the other"
+
+
+def _between_twins(subject: Subject, read: ModelOpt, twin: ModelOpt) -> Iterator[str]:
+    if twin.algo and read.algo != twin.algo:
+        yield f"`quant_algo` is {read.algo} in one and {twin.algo} in the other"
+        return
+    if _quantizes_kv_cache(read) != _quantizes_kv_cache(twin):
+        quantizing = read if _quantizes_kv_cache(read) else twin
+        yield f"only {quantizing.place.file} declares a quantized KV cache"
+    sizes = [each.block.get("group_size") or 16 for each in (read, twin)]
+    if "FP4" in read.algo and sizes[0] != sizes[1]:
+        yield f"`group_size` is {sizes[0]} in one and {sizes[1]} in the other"
+    if read.algo == MIXED and not section(twin.block, "quantized_layers"):
+        return
+    in_one = set(read.exclusions).symmetric_difference(twin.exclusions)
+    if not in_one and read.algo != MIXED:
+        return
+    differing = in_order(
+        members[0]
+        for layer, members in _unexplained_layers(subject)
+        if read.skips(layer) != twin.skips(layer)
+    )
+    if differing:
+        yield f"only one of them excludes {first_of(differing)}"
+    for layer in subject.checkpoint.layers:
+        ours, theirs = read.algo_of(layer), twin.algo_of(layer)
+        if ours and theirs and ours != theirs:
+            yield f"{layer.prefix} is {ours} in one and {theirs} in the other"
+            break
+
+
+def _quantizes_kv_cache(settings: ModelOpt) -> bool:
+    return bool(
+        settings.block.get("kv_cache_quant_algo") or section(settings.block, "kv_cache_scheme")
+    )

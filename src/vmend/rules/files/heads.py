@@ -1,0 +1,60 @@
+"""An MTP head that is declared or asked for, but absent or incomplete."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from vmend.checkpoint import Head
+from vmend.report import Typed, codes
+from vmend.rules.subject import HEAD_IS_UNUSED, Subject
+from vmend.wording import count, first_of
+
+_DROPPED = "transformers builds no MTP module, so fine-tunes, merges and most exports lose it"
+_UNNOTICED = "vLLM may start all the same, with an uninitialised drafter whose drafts are rejected"
+
+
+def missing_or_incomplete(subject: Subject) -> Iterator[Typed]:
+    head = subject.checkpoint.head
+    if not subject.checkpoint.sees_every_name or subject.checkpoint.is_mistral_format:
+        return
+    if head is None:
+        if subject.uses_head and subject.role == "target" and not subject.config_is_replaced:
+            yield _never_had_one(subject)
+        return
+    names = [*head.tensors, *filter(head.owns, subject.checkpoint.unreachable)]
+    if not names:
+        yield _missing(subject, head)
+    elif lacking := head.missing(names):
+        tensors = tuple(_weight_name(module) for module in lacking)
+        yield codes.HeadIncomplete(
+            f"the MTP head lacks {first_of(tensors)}",
+            severity="error" if subject.uses_head else "warning",
+            tensors=tensors,
+            notes=(_UNNOTICED if subject.uses_head else HEAD_IS_UNUSED,),
+        )
+
+
+def _missing(subject: Subject, head: Head) -> Typed:
+    declared = f"config.json declares {count(head.layers, 'MTP layer')} (`{head.key}`)"
+    return codes.HeadMissing(
+        f"{declared}, but the checkpoint has no {head.prefix}* tensor",
+        severity="error" if subject.uses_head else "note",
+        tensors=tuple(map(_weight_name, head.missing())),
+        file="config.json",
+        notes=(_DROPPED, _UNNOTICED if subject.uses_head else HEAD_IS_UNUSED),
+    )
+
+
+def _never_had_one(subject: Subject) -> Typed:
+    layout = subject.checkpoint.family.head
+    where = f" under {layout.prefix}*" if layout and layout.prefix else ""
+    return codes.HeadMissing(
+        f"the flags ask for MTP, but the checkpoint neither declares nor stores a head{where}",
+        fault="checkpoint" if layout else "flag",
+        effect="misloads" if layout else "crashes",
+        file="config.json",
+    )
+
+
+def _weight_name(module: str) -> str:
+    return module if module.endswith(".experts") else f"{module}.weight"

@@ -1,0 +1,184 @@
+"""Stored precision against declared precision."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+from vmend.checkpoint import Checkpoint, Quantization, Tensor
+from vmend.checkpoint.documents import setting
+from vmend.checkpoint.formats import declared_places
+from vmend.knowledge.layers import Layer
+from vmend.knowledge.names import WEIGHT_SCALES, is_embedding
+from vmend.report import Effect, Remedy, Typed, codes
+from vmend.rules.files.exclusions import explain_precision, newer_releases
+from vmend.rules.files.linears import Linears
+from vmend.rules.subject import Subject
+from vmend.wording import agree, count, in_order
+
+Mismatch = Literal["not excluded", "excluded", "mixed shards"]
+
+
+def undeclared(subject: Subject) -> Iterator[Typed]:
+    """Quantized weights, and no settings that vLLM reads."""
+    checkpoint = subject.checkpoint
+    settings = checkpoint.quantization
+    in_force = settings and settings.name != "unnamed" and not settings.needs_flag
+    from_elsewhere = subject.names_quantization or subject.config_is_replaced
+    if in_force or from_elsewhere or not checkpoint.config:
+        return
+    modules = [
+        module
+        for module, quantized in checkpoint.stored.items()
+        if quantized and not checkpoint.modules[module].keys().isdisjoint(WEIGHT_SCALES)
+    ]
+    if not modules:
+        return
+    matrices = _matrices(checkpoint, modules)
+    notes, remedies = ["config.json has no `quantization_config`"], []
+    if settings and settings.needs_flag:
+        notes.append(f"vLLM reads {settings.place} only when a flag names the method")
+        remedies.append(Remedy("flag", f"add --quantization {settings.name}"))
+    elif settings:
+        _, *hidden = declared_places(checkpoint.documents)
+        notes = [f"{settings.place} has no `quant_method`"]
+        notes += [f"it hides {place}, which vLLM would read otherwise" for place in hidden[:1]]
+    yield codes.PrecisionMismatch(
+        f"vLLM builds an unquantized model, but {count(len(matrices), 'weight')} "
+        f"{agree(matrices, 'is', 'are')} stored quantized",
+        tensors=in_order(matrices),
+        remedies=tuple(remedies),
+        effect="crashes",
+        file="config.json",
+        notes=tuple(notes),
+    )
+
+
+def mismatches(subject: Subject) -> Iterator[Typed]:
+    checkpoint, quantization = subject.checkpoint, subject.quantization
+    if quantization is None:
+        return
+    linears = Linears(subject, quantization)
+    groups: dict[tuple[Mismatch, bool, bool], list[Layer]] = {}
+    for layer in checkpoint.layers:
+        if layer in subject.reported or is_embedding(layer.prefix):
+            continue
+        if found := _judge(subject, quantization, linears, layer):
+            groups.setdefault((*found, subject.in_head(layer.prefix + ".")), []).append(layer)
+    for (mismatch, sure, in_head), layers in groups.items():
+        subject.reported.update(layers)
+        finding = _finding(checkpoint, quantization, mismatch, layers, in_head)
+        _, severity, notes = next(subject.by_use(finding.tensors[:1]))
+        if not sure:
+            severity = "warning"
+            notes += ("this model's code may make an exception; a check with vLLM tells",)
+        yield replace(finding, severity=severity, notes=finding.notes + notes)
+
+
+def _judge(
+    subject: Subject, quantization: Quantization, linears: Linears, layer: Layer
+) -> tuple[Mismatch, bool] | None:
+    """What is wrong with a layer, and whether we are sure."""
+    checkpoint = subject.checkpoint
+    members = checkpoint.layers[layer]
+    precisions = set(map(checkpoint.stored.__getitem__, members))
+    if len(precisions) > 1:
+        return "mixed shards", linears.would_quantize(layer) == "sure"
+    if precisions == {False}:
+        confidence = linears.would_quantize(layer)
+        if confidence and not quantization.may_skip(layer):
+            return "not excluded", confidence == "sure"
+    elif quantization.must_skip(layer):
+        # An inline head's own lm_head makes way for the model's.
+        shared = layer.is_lm_head and subject.in_head(layer.prefix)
+        return "excluded", not (subject.renumbers_layers or shared)
+    return None
+
+
+def _finding(
+    checkpoint: Checkpoint,
+    quantization: Quantization,
+    mismatch: Mismatch,
+    layers: list[Layer],
+    in_head: bool,
+) -> Typed:
+    modules = in_order(module for layer in layers for module in checkpoint.layers[layer])
+    if mismatch == "mixed shards":
+        excluded = {layer: quantization.may_skip(layer) for layer in layers}
+        modules = in_order(
+            module
+            for layer in layers
+            for module in checkpoint.layers[layer]
+            if checkpoint.stored[module] == excluded[layer]
+        )
+    matrices = _matrices(checkpoint, modules)
+    first = next(iter(matrices.values()))
+    label = quantization.label(layers[0])
+    weights = count(len(matrices), "drafter weight" if in_head else "weight")
+    them = agree(matrices, "it", "them")
+    built = "unquantized" if mismatch == "excluded" else f"as {label}"
+    message = f"vLLM builds {weights} {built}, but the checkpoint stores {them} as {first.dtype}"
+    notes: tuple[str, ...] = ()
+    make: Callable[..., Typed] = codes.PrecisionMismatch
+    if mismatch == "mixed shards":
+        message = f"vLLM builds {layers[0].prefix} in one precision, but it is stored in two"
+        notes = ("no exclusion can cure this: quantize all of the layer's shards, or none",)
+    else:
+        notes = explain_precision(checkpoint, modules, mismatch == "excluded")
+        if mismatch == "not excluded":
+            notes += newer_releases(quantization, layers)
+        kind = codes.WronglyExcluded if mismatch == "excluded" else codes.NotExcluded
+        make = partial(kind, modules=modules)
+    return make(
+        message,
+        tensors=tuple(matrices),
+        effect=_effect(checkpoint, quantization, mismatch, layers, in_head),
+        file=first.file,
+        expected=None if mismatch == "mixed shards" else built.removeprefix("as "),
+        found=first.describe(),
+        notes=notes,
+        stored_dtype=first.dtype,
+    )
+
+
+def _effect(
+    checkpoint: Checkpoint,
+    quantization: Quantization,
+    mismatch: Mismatch,
+    layers: list[Layer],
+    in_head: bool,
+) -> Effect:
+    """vLLM casts a weight of the right name and shape; any other stops it, or is skipped."""
+    if any(quantization.skips(layer) is None for layer in layers):
+        return "crashes"
+    label = quantization.label(layers[0])
+    renamed = quantization.name not in ("modelopt", "quark", "fp8") and label not in ("FP8", "INT8")
+    if "FP4" in label and not renamed:
+        return "crashes"
+    in_own_stack = in_head and checkpoint.head and not checkpoint.head.layout.inline
+    lenient = checkpoint.family.skips_unknown_tensors or in_own_stack
+    if mismatch == "excluded":
+        return "misloads" if lenient and not any(each.is_experts for each in layers) else "crashes"
+    return "misloads" if lenient or not renamed else "crashes"
+
+
+def _matrices(checkpoint: Checkpoint, modules: Iterable[str]) -> dict[str, Tensor]:
+    return {tensor.name: tensor for tensor in map(checkpoint.matrices.__getitem__, modules)}
+
+
+def pooling_placeholder(subject: Subject) -> Iterator[Typed]:
+    quantization = subject.quantization
+    if not quantization or quantization.name != "modelopt" or not subject.pools:
+        return
+    tied = setting(subject.checkpoint.config, "tie_word_embeddings")
+    if subject.is_uniform and not tied and not quantization.may_skip(Layer("lm_head")):
+        yield codes.PoolingPlaceholder(
+            "a pooling model has only a placeholder for lm_head, and vLLM tries to quantize it",
+            fault="vllm",
+            effect="crashes",
+            file=quantization.place.file,
+            notes=(f"`{quantization.exclusion_key}` does not list lm_head",),
+            modules=("lm_head",),
+        )

@@ -1,0 +1,149 @@
+"""Scales that are zero, denormal, negative, infinite or NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Literal
+
+from vmend.checkpoint import Checkpoint, Tensor
+from vmend.checkpoint.floats import Flaw, decode, flaw_of, is_usable_scale
+from vmend.knowledge.dtypes import UNQUANTIZED_DTYPES
+from vmend.knowledge.layers import Layer, layer_of
+from vmend.knowledge.names import ACTIVATION_SCALES
+from vmend.report import Typed, codes
+from vmend.rules.files.kernels import ignores_activation_scale, ignores_kv_scales
+from vmend.rules.subject import Subject
+from vmend.wording import agree, first_of, in_order
+
+Kind = Literal["weight", "activation", "KV cache"]
+# What the message says of a scale, and why it does no harm here, if it does none.
+Judgement = tuple[Kind, str, "str | None"]
+
+_WEIGHT_SCALES = ("weight_scale", "weight_scale_2", "weight_global_scale", "_scale_inv", "_scales")
+_AMBIGUOUS = ("scale", "scales")  # unquantized modules have parameters of these names too
+_HARM = {
+    "weight": "the weights that it scales are lost, and vLLM starts without a word",
+    "activation": "the kernel divides the layer's input by it, and vLLM starts without a word",
+    "KV cache": "every cached key or value is divided by it",
+}
+_TINY_BLOCKS = "those blocks become zero, which is right if they were next to nothing"
+_PRUNED = "the weights beside them look blank as well, as in a pruned layer"
+_OUTVOTED = "vLLM takes the largest input scale of the FP8 layers that it fuses"
+
+
+@cache
+def _kind_of(part: str) -> Kind | None:
+    if part.endswith(ACTIVATION_SCALES):
+        return "activation"
+    if part in ("k_scale", "v_scale", "kv_scale"):
+        return "KV cache"
+    return "weight" if part.endswith(_WEIGHT_SCALES) or part in _AMBIGUOUS else None
+
+
+def bad_values(subject: Subject) -> Iterator[Typed]:
+    checkpoint = subject.checkpoint
+    small = checkpoint.small_tensors
+    if small is None:
+        message = "the scales were not read: they lie too far apart to fetch from the Hub"
+        notes = ("download the checkpoint and check its folder",)
+        yield codes.ScalesNotRead(message, severity="note", fault="vmend", notes=notes)
+        return
+    groups: dict[Judgement, list[str]] = {}
+    for tensor, verdict in (*_judge_scalars(subject, small), *_judge_blocks(subject, small)):
+        groups.setdefault(verdict, []).append(tensor.name)
+    for (kind, what, excuse), names in groups.items():
+        for tensors, severity, notes_on_use in subject.by_use(in_order(names)):
+            yield codes.BadScale(
+                f"the {kind} {agree(tensors, 'scale', 'scales')} {first_of(tensors)} "
+                + what.format(
+                    are=agree(tensors, "is", "are"), hold=agree(tensors, "holds", "hold")
+                ),
+                severity="warning" if excuse else severity,
+                tensors=tuple(tensors),
+                file=checkpoint.tensors[tensors[0]].file,
+                notes=(excuse or _HARM[kind], *notes_on_use),
+            )
+
+
+def _kind(checkpoint: Checkpoint, name: str) -> Kind | None:
+    module, _, part = name.rpartition(".")
+    if part in _AMBIGUOUS and not checkpoint.stored.get(module):
+        return None
+    return _kind_of(part)
+
+
+def _judge_scalars(subject: Subject, small: dict[str, bytes]) -> Iterator[tuple[Tensor, Judgement]]:
+    checkpoint = subject.checkpoint
+    has_sound_scale = cache(partial(_has_sound_scale, checkpoint, small))
+    for name, data in small.items():
+        tensor = checkpoint.tensors[name]
+        kind = None if is_usable_scale(tensor.dtype, data) else _kind(checkpoint, name)
+        flaw = _first_flaw(tensor, data) if kind else None
+        if flaw is None or kind is None:
+            continue
+        # -1 is vLLM's own mark for a KV scale that is not set.
+        if flaw == "negative" and (kind == "KV cache" or name.endswith(".scales")):
+            continue
+        excuse = None
+        if kind == "KV cache":
+            excuse = ignores_kv_scales(subject)
+        elif kind == "activation":
+            excuse = ignores_activation_scale(subject, name)
+            pool = _pool_of(checkpoint, name)
+            if not excuse and flaw not in ("NaN", "infinite") and pool and has_sound_scale(*pool):
+                excuse = _OUTVOTED
+        yield tensor, (kind, f"{{are}} {flaw}", excuse)
+
+
+def _first_flaw(tensor: Tensor, data: bytes) -> Flaw | None:
+    if tensor.dtype not in UNQUANTIZED_DTYPES:
+        return None
+    return next(filter(None, map(flaw_of, decode(tensor.dtype, data).tolist())), None)
+
+
+def _pool_of(checkpoint: Checkpoint, name: str) -> tuple[Layer, str] | None:
+    """The FP8 layer that this input scale belongs to, and how its peers' names end."""
+    module, _, part = name.rpartition(".")
+    matrix = checkpoint.matrices.get(module)
+    if matrix is None or matrix.dtype != "F8_E4M3":
+        return None
+    layer = layer_of(module, checkpoint.stored)
+    return layer, f"{module.rpartition('.')[2]}.{part}" if layer.is_experts else part
+
+
+def _has_sound_scale(
+    checkpoint: Checkpoint, small: dict[str, bytes], layer: Layer, ending: str
+) -> bool:
+    names = (f"{module}.{ending.rpartition('.')[2]}" for module in checkpoint.layers.get(layer, ()))
+    peers = (name for name in names if name.endswith(ending) and name in small)
+    return any(not _first_flaw(checkpoint.tensors[name], small[name]) for name in peers)
+
+
+def _judge_blocks(subject: Subject, small: dict[str, bytes]) -> Iterator[tuple[Tensor, Judgement]]:
+    if not subject.deep:
+        return
+    checkpoint = subject.checkpoint
+    tensors = [
+        tensor
+        for module, parts in checkpoint.modules.items()
+        for part, tensor in parts.items()
+        if _kind_of(part) == "weight"
+        and not (tensor.name in small and tensor.dtype in UNQUANTIZED_DTYPES)
+        and (part not in _AMBIGUOUS or checkpoint.stored.get(module))
+    ]
+    if not tensors:
+        return
+    from vmend.rules.files import blanks, blocks  # noqa: PLC0415 (they import numpy)
+
+    flawed = dict(blocks.scan(checkpoint, checkpoint.within_files(tensors)))
+    blank = [tensor for tensor, found in flawed.items() if found.throughout]
+    holed = [tensor for tensor, found in flawed.items() if found == ("zero", False)]
+    harmful = blanks.with_weights(checkpoint, blank) | blanks.losing_weights(checkpoint, holed)
+    for tensor, (flaw, throughout) in flawed.items():
+        what = f"{{are}} {flaw} throughout" if throughout else f"{{hold}} values that are {flaw}"
+        is_mild = flaw in ("zero", "denormal") and tensor.name not in harmful
+        yield (
+            tensor,
+            ("weight", what, (_PRUNED if throughout else _TINY_BLOCKS) if is_mild else None),
+        )

@@ -1,0 +1,177 @@
+"""The files of weights: absent, unreadable, or holding a tensor twice."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from vmend.checkpoint import Checkpoint, Shard, Tensor
+from vmend.checkpoint.header import Problem
+from vmend.checkpoint.index import OTHER_WEIGHTS
+from vmend.checkpoint.source import read_range
+from vmend.knowledge.releases import LAST_TO_SKIP_MISSING_SHARDS
+from vmend.report import Typed, codes
+from vmend.rules.subject import Subject
+from vmend.wording import agree, count, first_of, in_order
+
+_ADVICE: dict[type[Typed], str] = {
+    codes.LfsPointer: "run `git lfs pull` in the checkpoint's folder",
+    codes.ShardTruncated: "a download or copy was cut short, or the disk was full; fetch it again",
+    codes.ShardMissing: "the links of a Hub cache snapshot lead to ../../blobs; copy those too",
+    codes.BadHeader: "fetch or export the file again",
+}
+# Two copies of a tensor are compared in full until this much is read, then by both their ends.
+_COMPARED_IN_FULL = 8 << 20
+_END = 4096
+
+
+def no_safetensors(subject: Subject) -> Iterator[Typed]:
+    checkpoint = subject.checkpoint
+    others = [
+        name
+        for name in checkpoint.top_files
+        if name.endswith(OTHER_WEIGHTS) and not name.startswith(("training_args", "optimizer"))
+    ]
+    if checkpoint.candidates or (checkpoint.index and not others):
+        return
+    if not others:
+        message = "the checkpoint has no weights: vLLM looks for *.safetensors in its top folder"
+        dummy = subject.flags.get("load-format") == "dummy"
+        yield codes.ShardMissing(message, severity="note" if dummy else "error", effect="crashes")
+        return
+    kind = "GGUF" if others[0].endswith(".gguf") else f"PyTorch .{others[0].rpartition('.')[2]}"
+    message = f"the weights are in {kind} format, and vmend reads only safetensors"
+    yield codes.UnsupportedFormat(message, severity="warning", fault="vmend", file=others[0])
+
+
+def unreadable(subject: Subject) -> Iterator[Typed]:
+    by_kind: dict[type[Typed], list[tuple[Shard, Problem]]] = {}
+    for shard in subject.checkpoint.loaded_shards:
+        if shard.problem:
+            by_kind.setdefault(shard.problem.finding, []).append((shard, shard.problem))
+    for kind, broken in by_kind.items():
+        (first, problem), *others = broken
+        files = first_of([shard.name for shard, _ in broken])
+        cut = (t.name for shard, _ in broken for t in shard.tensors.values() if t.end > shard.size)
+        yield kind(
+            f"vLLM cannot open {files}: {problem.reason}",
+            tensors=tuple(cut),
+            effect="crashes",
+            file=first.name,
+            notes=(*_each_reason(others), _ADVICE[kind]),
+        )
+
+
+def _each_reason(broken: list[tuple[Shard, Problem]]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for shard, problem in broken:
+        by_reason.setdefault(problem.reason, []).append(shard.name)
+    return [f"{', '.join(files)}: {reason}" for reason, files in by_reason.items()]
+
+
+def missing(subject: Subject) -> Iterator[Typed]:
+    checkpoint = subject.checkpoint
+    if checkpoint.revision is None and not fnmatchcase(checkpoint.name, checkpoint.name):
+        message = "vLLM finds no weights, since it takes the `[` in the folder's path for a glob"
+        notes = ["rename the folder, or give vLLM a link to it"]
+        yield codes.ShardMissing(message, effect="crashes", notes=tuple(notes))
+    shards = checkpoint.loaded_shards
+    if shards and not (
+        checkpoint.tensors or subject.checkpoint.lost_files or any(s.problem for s in shards)
+    ):
+        message = f"{shards[0].name} holds no tensor"
+        yield codes.WeightsMissing(message, file=shards[0].name)
+    if subject.checkpoint.absent_parts:
+        files = subject.checkpoint.absent_parts
+        message = f"{first_of(files)} {agree(files, 'is', 'are')} missing from the series of shards"
+        yield codes.ShardMissing(message, file=files[0])
+    lost = subject.checkpoint.lost_files
+    files = [*in_order(f for f in lost if posixpath.normpath(f) not in checkpoint.shards)]
+    if not files or checkpoint.index is None:
+        return
+    tensors = in_order(name for file in files for name in lost[file])
+    needed = (name for name in tensors if name not in checkpoint.tensors)
+    harmful = any(severity == "error" for _, severity, _ in subject.by_use(needed))
+    skipping = f"up to {LAST_TO_SKIP_MISSING_SHARDS}, vLLM skips a missing file without a word"
+    notes = [f"{skipping}; later releases stop"]
+    if len(files) > 1:
+        notes.append(f"missing: {', '.join(files)}")
+    yield codes.ShardMissing(
+        f"the index lists {first_of(files)}, which {agree(files, 'does', 'do')} not exist",
+        severity="error" if harmful else "warning",
+        tensors=tensors,
+        effect="misloads" if checkpoint.loaded_shards else "crashes",
+        file=files[0],
+        notes=tuple(notes),
+    )
+
+
+def duplicates(subject: Subject) -> Iterator[Typed]:
+    checkpoint = subject.checkpoint
+    shards = checkpoint.loaded_shards
+    if sum(len(shard.tensors) for shard in shards) == len(checkpoint.tensors):
+        return
+    copies: dict[str, list[Tensor]] = {}
+    for shard in shards:
+        for name, tensor in shard.tensors.items():
+            if checkpoint.tensors[name] is not tensor or name in copies:
+                copies.setdefault(name, []).append(tensor)
+    listed = checkpoint.index.weight_map if checkpoint.index else {}
+    comparer = _Comparer(checkpoint)
+    harmful, stale = [], []
+    for name, found in copies.items():
+        wanted = next((each for each in found if each.file == listed.get(name)), None)
+        alike = len({(each.dtype, each.shape) for each in found}) == 1
+        same = alike and (wanted is found[-1] or comparer.same(wanted or found[0], found[-1]))
+        if not same:
+            harmful.append(name)
+        if wanted or same:  # otherwise nothing tells which copy is meant
+            stale += [(each.file, name) for each in found if each is not (wanted or found[-1])]
+    errors = next((names for names, level, _ in subject.by_use(harmful) if level == "error"), [])
+    yield _duplicate_finding(copies, errors, stale)
+
+
+def _duplicate_finding(
+    copies: dict[str, list[Tensor]], harmful: list[str], stale: list[tuple[str, str]]
+) -> Typed:
+    names = in_order(copies)
+    first = copies[harmful[0] if harmful else names[0]]
+    files = " and ".join(each.file for each in first)
+    outcome = "the weights that vLLM ends up with are right all the same"
+    if harmful:
+        outcome = f"the copies of {first_of(harmful)} differ, and the one in {first[-1].file} wins"
+    reshaped = any(len({each.shape for each in copies[name]}) > 1 for name in harmful)
+    return codes.DuplicateTensor(
+        f"{count(len(names), 'tensor')} {agree(names, 'is', 'are')} stored twice, in {files}",
+        severity="error" if harmful else "warning",
+        tensors=names,
+        effect="crashes" if reshaped else "misloads",
+        file=first[-1].file,
+        notes=("vLLM loads every tensor of a file, whatever the index says of it", outcome),
+        stale=tuple(stale),
+    )
+
+
+class _Comparer:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._bytes_left = _COMPARED_IN_FULL
+        self._reads_left = checkpoint.source.max_reads
+
+    def same(self, one: Tensor, other: Tensor) -> bool:
+        """False, too, where we cannot look."""
+        if self._reads_left is not None:
+            self._reads_left -= 20  # these reads wait for each other, so they count for more
+            if self._reads_left < 0:
+                return False
+        if len(self._checkpoint.within_files([one, other])) < 2:
+            return one.nbytes == 0
+        in_full = one.nbytes <= max(self._bytes_left, 2 * _END)
+        self._bytes_left -= one.nbytes if in_full else 0
+        return self._read(one, in_full) == self._read(other, in_full)
+
+    def _read(self, tensor: Tensor, in_full: bool) -> list[bytes]:
+        start, end = tensor.start, tensor.end
+        spans = [(start, end)] if in_full else [(start, start + _END), (end - _END, end)]
+        return [read_range(self._checkpoint.source, tensor.file, *span) for span in spans]

@@ -1,0 +1,1 @@
+"""What a rehearsal of vLLM's loader shows about each tensor."""

@@ -1,0 +1,187 @@
+"""Symptoms to findings: one for each cause, however many tensors it touches."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, cast
+
+from vmend.knowledge.layers import layer_of
+from vmend.knowledge.names import leaf_of, module_of
+from vmend.report import Role, Stage, Typed, codes
+from vmend.rules.files.exclusions import explain_precision
+from vmend.rules.load.symptoms import Symptom
+from vmend.rules.quoting import first_sentence, shaped, where
+from vmend.rules.subject import Subject
+from vmend.wording import count, natural_order
+
+_SCALE = re.compile(r"scale|zero_point$|qzeros$")
+_ACTIVATION_SCALE = re.compile(r"input_(global_)?scale$")
+_WEIGHT_ONLY = re.compile(r"marlin|humming", re.IGNORECASE)
+
+
+def findings_from(symptoms: Iterable[Symptom], subject: Subject) -> list[Typed]:
+    causes: dict[tuple[str, str], dict[str, Symptom]] = defaultdict(dict)
+    for symptom in symptoms:
+        known = causes[_cause(symptom, subject), symptom.role]
+        if symptom.tensor not in known or symptom.failure:
+            known[symptom.tensor] = symptom
+    return [
+        _BUILDERS[cause](_Group(list(known.values()), cast(Role, role), subject))
+        for (cause, role), known in causes.items()
+    ]
+
+
+def _cause(symptom: Symptom, subject: Subject) -> str:
+    if symptom.kind != "missing" or not _SCALE.search(leaf_of(symptom.tensor)):
+        return symptom.kind
+    if module_of(symptom.tensor) not in subject.checkpoint_of(symptom.role).stored:
+        return symptom.kind  # the scale went missing with its weight
+    ignored = _ACTIVATION_SCALE.search(symptom.tensor) and _WEIGHT_ONLY.search(symptom.kernel)
+    return "unneeded-scale" if ignored and not symptom.failure else "missing-scale"
+
+
+class _Group:
+    """The symptoms of one cause."""
+
+    def __init__(self, symptoms: list[Symptom], role: Role, subject: Subject) -> None:
+        self.symptoms = sorted(symptoms, key=lambda symptom: natural_order(symptom.tensor))
+        self.role, self.subject, self.checkpoint = role, subject, subject.checkpoint_of(role)
+        self.raised = [symptom for symptom in self.symptoms if symptom.failure]
+        examples = [each for each in (*self.raised, *self.symptoms) if each.slot]
+        self.example = (examples or self.raised or self.symptoms)[0]
+        self.stored = self.checkpoint.tensors.get(self.example.tensor)
+        self.modules = list(dict.fromkeys(module_of(each.tensor) for each in self.symptoms))
+
+    def count(self, noun: str) -> str:
+        return count(len(self.symptoms), f"drafter {noun}" if self.role == "drafter" else noun)
+
+    def them(self) -> str:
+        return "it" if len(self.symptoms) == 1 else "them"
+
+    def finding(
+        self,
+        kind: Callable[..., Typed],
+        message: str,
+        silently: str,
+        notes: Iterable[str] = (),
+        **fields: Any,
+    ) -> Typed:
+        """`silently` says what becomes of the tensors over which vLLM raises nothing."""
+        slot, stored = self.example.slot, self.stored
+        others = (each.tensor for each in self.symptoms if each is not self.example)
+        return kind(
+            message,
+            stage=Stage.LOAD,
+            tensors=(self.example.tensor, *others),
+            effect="crashes" if self.raised else "misloads",
+            role=self.role,
+            file=stored.file if stored else None,
+            expected=shaped(slot.dtype, slot.shape) if slot else None,
+            found=shaped(stored.dtype, stored.shape) if stored else None,
+            notes=(self._outcome(silently), *notes),
+            **fields,
+        )
+
+    def _outcome(self, silently: str) -> str:
+        vllm, silent = f"vLLM {self.subject.version}", len(self.symptoms) - len(self.raised)
+        if not self.raised:
+            return f"{vllm} raises nothing: {'it' if silent == 1 else 'they'} would be {silently}"
+        failure = self.raised[0].failure
+        assert failure is not None
+        error = first_sentence(failure)
+        if not silent:
+            return f"{vllm} stops at {where(failure)} with {error}"
+        return (
+            f"{len(self.raised):,} of them stop{'s' * (len(self.raised) == 1)} {vllm} "
+            f"({where(failure)}, {error}); {silent:,} would be {silently} without a word"
+        )
+
+
+def _precision(group: _Group, *, stored_quantized: bool) -> Typed:
+    quantization = group.checkpoint.quantization
+    stored = group.stored.dtype if group.stored else ""
+    quiet = [each for each in group.symptoms if not each.failure]
+    if stored_quantized:
+        built, stored, silently = "unquantized", f"quantized ({stored})", "cast without scales"
+    else:
+        layer = layer_of(module_of(group.example.tensor), group.checkpoint.stored)
+        built = f"as {quantization.label(layer)}" if quantization else "quantized"
+        silently = "cut in half" if any(each.cut for each in quiet) else "left without scales"
+    prefixes = {module_of(each.tensor): each.prefix for each in group.symptoms if each.prefix}
+    kind: Callable[..., Typed] = codes.PrecisionMismatch
+    if quantization:
+        kind = partial(
+            codes.WronglyExcluded if stored_quantized else codes.NotExcluded,
+            modules=tuple(group.modules),
+            prefixes=prefixes,
+        )
+    return group.finding(
+        kind,
+        f"vLLM builds {group.count('weight')} {built}, "
+        f"but the checkpoint stores {group.them()} {'' if stored_quantized else 'as '}{stored}",
+        silently,
+        explain_precision(group.checkpoint, group.modules, stored_quantized),
+        stored_dtype=group.stored.dtype if group.stored else "",
+    )
+
+
+def _miscast(group: _Group) -> Typed:
+    stored = group.stored.dtype if group.stored else "another dtype"
+    built = group.example.slot.dtype if group.example.slot else "another"
+    message = (
+        f"the checkpoint stores {group.count('tensor')} as {stored}, where vLLM builds {built}"
+    )
+    note = "the config describes another format than the one that was written"
+    return group.finding(codes.PrecisionMismatch, message, "cast", [note], stored_dtype=stored)
+
+
+def _missing(group: _Group) -> Typed:
+    message = f"the checkpoint lacks {group.count('tensor')} that vLLM needs"
+    return group.finding(codes.WeightsMissing, message, "left uninitialised")
+
+
+def _never_loaded(group: _Group) -> Typed:
+    message = f"the checkpoint has {group.count('tensor')} that vLLM needs, but fails to load"
+    return group.finding(codes.WeightsMissing, message, "left uninitialised", fault="vllm")
+
+
+def _missing_scale(group: _Group) -> Typed:
+    message = f"the checkpoint lacks {group.count('scale')} that vLLM needs"
+    return group.finding(codes.ScaleMissing, message, "left uninitialised")
+
+
+def _unneeded_scale(group: _Group) -> Typed:
+    message = f"the checkpoint lacks {group.count('activation scale')}"
+    note = "this card's kernel quantizes no activations, but other cards' kernels do"
+    return group.finding(codes.ScaleMissing, message, "left unset", [note], severity="warning")
+
+
+def _misshapen(group: _Group) -> Typed:
+    example, silently = group.example, "loaded in part"
+    if example.share is not None:
+        silently = f"cut to {example.share:.0%}" if example.cut else "too small to fill the weight"
+    verb = "has" if len(group.symptoms) == 1 else "have"
+    message = f"{group.count('tensor')} {verb} another shape than the config makes vLLM expect"
+    return group.finding(codes.ShapeMismatch, message, silently)
+
+
+def _unexpected(group: _Group) -> Typed:
+    architecture = group.example.architecture
+    message = f"{architecture} has no place for {group.count('tensor')} of the checkpoint"
+    return group.finding(codes.UnexpectedTensor, message, "skipped")
+
+
+_BUILDERS: dict[str, Callable[[_Group], Typed]] = {
+    "built-quantized": lambda group: _precision(group, stored_quantized=False),
+    "built-plain": lambda group: _precision(group, stored_quantized=True),
+    "miscast": _miscast,
+    "missing": _missing,
+    "never-loaded": _never_loaded,
+    "missing-scale": _missing_scale,
+    "unneeded-scale": _unneeded_scale,
+    "misshapen": _misshapen,
+    "unexpected": _unexpected,
+}

@@ -1,0 +1,121 @@
+"""Where a file rule and the rehearsal see one cause, report it once.
+
+The rehearsal has the last word on which modules are quantized and which tensors are used.
+Findings about bytes and values stand.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from vmend.knowledge.names import before_head, module_of
+from vmend.rehearsal.protocol import Failure
+from vmend.report import Finding, Stage, Typed, codes
+from vmend.rules.load.symptoms import Symptom
+from vmend.rules.quoting import first_sentence, where
+from vmend.wording import first_of
+
+# What the files could only guess at. The rehearsal reports these itself, or shows them wrong.
+_REPLACED = (
+    codes.FlagsRejected,
+    codes.PrecisionMismatch,
+    codes.ScaleMissing,
+    codes.WeightsMissing,
+    codes.PoolingPlaceholder,
+)
+_KEPT_IF_CONFIRMED = (codes.HeadMissing, codes.HeadIncomplete, codes.StrayPrefix)
+_MILD_IF_UNCONFIRMED = (codes.ExclusionNotRead, codes.ConfigRejected)
+_OMITS_TENSORS = (codes.ShardMissing, codes.FileNotIndexed, codes.IndexMismatch)
+_SHARDS_DISAGREE = re.compile(r"some but not all shards|different quantization scheme", re.I)
+
+Judged = Callable[[Typed], bool]  # whether the load that it speaks of was rehearsed to its end
+
+
+class Merge:
+    def __init__(self, symptoms: list[Symptom], failures: list[Failure], version: str) -> None:
+        self.symptoms, self.failures = symptoms, failures  # those that no file finding explains
+        self._version = version
+
+    def file_findings(self, findings: list[Typed], judged: Judged) -> list[Typed]:
+        # A file that is lost or unreadable explains more than the head that it held.
+        by_depth = sorted(findings, key=lambda finding: isinstance(finding, _KEPT_IF_CONFIRMED))
+        merged = {id(finding): self._merge(finding, judged) for finding in by_depth}
+        return [kept for finding in findings if (kept := merged[id(finding)])]
+
+    def _merge(self, finding: Typed, judged: Judged) -> Typed | None:
+        explains = _explains(finding)
+        own = [symptom for symptom in self.symptoms if explains(symptom)]
+        raised = [failure for failure in self.failures if _raises(finding, failure)]
+        self.symptoms = [symptom for symptom in self.symptoms if not explains(symptom)]
+        self.failures = [failure for failure in self.failures if failure not in raised]
+        raised += [symptom.failure for symptom in own if symptom.failure]
+        if isinstance(finding, codes.HeadIncomplete):
+            finding = _with_every_gap(finding, own)
+        if raised:
+            stop = f"vLLM {self._version} stops at {where(raised[0])}"
+            notes = (*finding.notes, f"{stop} with {first_sentence(raised[0])}")
+            return replace(finding, severity="error", effect="crashes", notes=notes)
+        if own:
+            effect = finding.effect if isinstance(finding, codes.UnreadableShard) else "misloads"
+            return replace(finding, severity="error", effect=effect)
+        if not judged(finding):
+            return finding
+        if isinstance(finding, _REPLACED):
+            return None
+        if finding.severity == "error" and isinstance(finding, _KEPT_IF_CONFIRMED):
+            return None
+        if finding.severity == "error" and isinstance(finding, _MILD_IF_UNCONFIRMED):
+            return replace(finding, severity="warning")
+        return finding
+
+
+def _with_every_gap(finding: Typed, gaps: list[Symptom]) -> Typed:
+    """The files show only the modules that every head has. The rehearsal knows the rest."""
+    tensors = tuple(dict.fromkeys((*finding.tensors, *(gap.tensor for gap in gaps))))
+    return replace(finding, tensors=tensors, message=f"the MTP head lacks {first_of(tensors)}")
+
+
+def _explains(finding: Finding) -> Callable[[Symptom], bool]:
+    def is_gap(symptom: Symptom) -> bool:
+        return symptom.kind in ("missing", "never-loaded")
+
+    if isinstance(finding, codes.HeadMissing | codes.HeadIncomplete):
+        return lambda symptom: is_gap(symptom) and symptom.role == "drafter"
+    if isinstance(finding, codes.BadHeader | codes.LfsPointer):
+        return is_gap
+    if isinstance(finding, _OMITS_TENSORS):
+        # Our names for absent tensors are inferred, so go by the block that they lie in.
+        blocks = {module_of(module_of(name)) for name in finding.tensors}
+        whole_head = any(before_head(name) == "" for name in finding.tensors)
+        return lambda symptom: (
+            is_gap(symptom)
+            and (
+                module_of(module_of(symptom.tensor)) in blocks
+                or (whole_head and symptom.role == "drafter")
+            )
+        )
+    if isinstance(finding, codes.StrayPrefix):
+        return lambda symptom: is_gap(symptom) or symptom.kind == "unexpected"
+    return lambda symptom: False
+
+
+def _raises(finding: Typed, failure: Failure) -> bool:
+    """Whether this is vLLM meeting what the file finding describes."""
+    if isinstance(finding, codes.ShardMissing) and failure.kind == "FileNotFoundError":
+        return True
+    if finding.severity != "error" or failure.tensor:
+        return False
+    if isinstance(finding, codes.FlagsRejected):
+        return failure.kind == "FlagsRejectedError"
+    if isinstance(finding, codes.PrecisionMismatch):
+        return failure.stage == Stage.BUILD and bool(_SHARDS_DISAGREE.search(failure.text))
+    if isinstance(finding, codes.StrayPrefix):
+        return failure.stage == Stage.LOAD
+    if isinstance(finding, codes.ConfigRejected):
+        return failure.stage in (Stage.CONFIG, Stage.BUILD) and failure.kind != "FlagsRejectedError"
+    if isinstance(finding, codes.HeadMissing):
+        return failure.stage == Stage.CONFIG and "speculative" in failure.site
+    in_the_reader = "model_loader/" in failure.site and failure.stage == Stage.LOAD
+    return isinstance(finding, (codes.UnreadableShard, *_OMITS_TENSORS)) and in_the_reader

@@ -1,0 +1,75 @@
+"""Tensors that no model on any rank read."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Container, Iterable
+from typing import cast
+
+from vmend.checkpoint import Checkpoint
+from vmend.knowledge.names import module_of, split_at_layer
+from vmend.rehearsal.protocol import Model
+from vmend.report import Role, Severity, Stage, Typed, codes
+from vmend.wording import count, natural_order
+
+# What exporters leave in, and vLLM computes itself, shares, or has no use for.
+_LEFTOVERS = re.compile(
+    r"rotary_emb\.|inv_freq$|position_ids$|\.attn\.(masked_)?bias$|num_batches_tracked$"
+    r"|(^|\.)(lm_head|pooler|cls|embed_tokens|shared_head\.head)\.|^(t2d|d2t)$"
+    r"|\.(g_idx|weight_shape|[qkv]_scale|kv_scale|input_scale|input_global_scale)$"
+)
+_WHY = {
+    "warning": "it uses their neighbours: if the model was trained with these, it will be wrong",
+    "note": "they belong to parts that this model, with these flags, does not build",
+}
+
+
+def unused_tensors(
+    checkpoint: Checkpoint, models: list[Model], reported: Container[str]
+) -> list[Typed]:
+    names: Iterable[str] = checkpoint.tensors
+    for model in models:
+        names = _not_used_by(model, names)
+    head = checkpoint.head
+    head_is_off = head is not None and all(model.role == "target" for model in models)
+    unused = sorted(
+        (
+            name
+            for name in names
+            if name not in reported and module_of(name) not in reported
+            if not _LEFTOVERS.search(name) and not (head_is_off and head and head.owns(name))
+        ),
+        key=natural_order,
+    )
+    # A whole part, such as a vision tower that is switched off, is left out on purpose.
+    in_use = {_part(name) for model in models for name in model.used} if unused else set()
+    by_severity: dict[Severity, list[str]] = defaultdict(list)
+    for name in unused:
+        stray = _part(name) in in_use and not (head and head.owns(name))
+        by_severity["warning" if stray else "note"].append(name)
+    return [
+        codes.TensorUnused(
+            f"vLLM skips {count(len(tensors), 'tensor')} of the checkpoint",
+            severity=severity,
+            tensors=tuple(tensors),
+            role=cast(Role, models[0].role),
+            notes=(_WHY[severity],),
+            stage=Stage.LOAD,
+        )
+        for severity, tensors in by_severity.items()
+    ]
+
+
+def _not_used_by(model: Model, names: Iterable[str]) -> list[str]:
+    used, twins = set(model.used), model.twins
+
+    def rehearsed_as(name: str) -> str:
+        before, number, after = split_at_layer(name) or (name, "", "")
+        return before + twins.get(number, number) + after
+
+    return [name for name in names if name not in used and rehearsed_as(name) not in used]
+
+
+def _part(name: str) -> str:
+    return (split_at_layer(name) or (module_of(name),))[0]

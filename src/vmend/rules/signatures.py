@@ -1,0 +1,294 @@
+"""vLLM's error signatures: the finding for each exception that no one tensor accounts for.
+
+The first signature that recognises an exception wins.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+
+from vmend.knowledge.releases import parse_release, working_transformers
+from vmend.rehearsal.protocol import Failure
+from vmend.report import Remedy, Role, Stage, Typed, codes
+from vmend.rules.quoting import first_sentence, quoted, where
+from vmend.rules.subject import Subject
+from vmend.wording import first_of
+
+_DOING = {
+    Stage.CONFIG: "reads the config",
+    Stage.BUILD: "builds the {role}",
+    Stage.LOAD: "loads the {role}",
+    Stage.POST_PROCESS: "prepares the {role}'s weights",
+    Stage.FORWARD: "first runs the {role}",
+}
+_INSTALL_HINT = re.compile(r"pip install (?:-U |--upgrade )?[`'\"]?([A-Za-z][\w.\[\]-]*[\w\]])")
+_CHOOSES_A_KERNEL = re.compile(r"/oracle/|/kernels/\w+/__init__|get_attn_backend|_get_scheme_from")
+_SLICES_RAW_WEIGHTS = re.compile(r"(dflash|dspark)\w*(\.py|/\w+\.py)")
+_CUT_INTO_BLOCKS = re.compile(r"divisible by (weight quantization block|128|the group|group)")
+_SIZES_DIFFER = re.compile(r"same reduction dim|shapes cannot be multiplied|Sizes of tensors must")
+_RUNS_THE_PROCESSOR = re.compile(r"hf_processor|get_processor")
+_UPGRADE = Remedy("upgrade", "try another vLLM release: repeat --vllm to compare several")
+
+
+def findings_from(failures: Iterable[Failure], subject: Subject) -> list[Typed]:
+    causes: dict[Any, list[Failure]] = defaultdict(list)
+    for failure in failures:
+        causes[failure.role, failure.stage, failure.kind, failure.site].append(failure)
+    return [_finding(alike, subject) for alike in causes.values()]
+
+
+class Match(NamedTuple):
+    finding: Typed
+    quote: str = ""  # appended to the note that says where vLLM stops
+
+
+def _finding(alike: list[Failure], subject: Subject) -> Typed:
+    failure = alike[0]
+    finding, quote = next(filter(None, (each(failure, subject) for each in _SIGNATURES)))
+    doing = _DOING[failure.stage].format(role="model" if failure.role == "target" else "drafter")
+    notes = [
+        *finding.notes,
+        f"vLLM {subject.version} stops at {where(failure)} as it {doing}{quote}",
+    ]
+    modules = list(dict.fromkeys(each.module for each in alike if each.module))
+    if modules and not isinstance(finding, codes.PoolingPlaceholder):
+        notes.append(f"in {first_of(modules)}")
+    return replace(
+        finding,
+        effect="crashes",
+        role=cast(Role, failure.role),
+        tensors=tuple(dict.fromkeys(each.tensor for each in alike if each.tensor)),
+        notes=tuple(notes),
+        stage=failure.stage,
+        frames=tuple(failure.frames),
+    )
+
+
+def _rejected_flags(failure: Failure, subject: Subject) -> Match | None:
+    if failure.kind != "FlagsRejectedError":
+        return None
+    message = f"vLLM rejects the flags: {quoted(failure)}"
+    return Match(codes.FlagsRejected(message, fault="flag"))
+
+
+def _remote_code(failure: Failure, subject: Subject) -> Match | None:
+    if "trust_remote_code=True" not in failure.text or "custom code" not in failure.text:
+        return None
+    return Match(
+        codes.FlagsRejected(
+            "the checkpoint brings its own Python code, which vLLM runs only when told to",
+            fault="flag",
+            remedies=(Remedy("flag", "read that code, then add --trust-remote-code"),),
+        )
+    )
+
+
+def _missing_package(failure: Failure, subject: Subject) -> Match | None:
+    hint = _INSTALL_HINT.search(failure.text)
+    module = (failure.missing_module or "").partition(".")[0]
+    package = hint[1] if hint else module
+    if not module and not (hint and failure.unimportable):
+        return None
+    if {module, package} & {"vllm", "torch", "transformers"}:
+        return None  # these are there, in a version that does not fit
+    # An import's name need not be its package's, so only vLLM's own advice becomes a command.
+    command = (*_installer(subject), package) if hint else ()
+    return Match(
+        codes.PackageMissing(
+            f"vLLM needs {package} for this model, and its environment lacks it",
+            fault="environment",
+            remedies=(Remedy("package", f"install {package} beside vLLM", command),),
+        ),
+        f": {quoted(failure)}",
+    )
+
+
+def _incompatible_package(failure: Failure, subject: Subject) -> Match | None:
+    in_processor = _RUNS_THE_PROCESSOR.search(failure.frames[-1] if failure.frames else "")
+    config_moved = failure.package == "transformers" and "per-layer attribute" in failure.text
+    if not (failure.unimportable or config_moved) and not (
+        in_processor and "OSError" not in failure.kind + failure.text
+    ):
+        return None
+    remedies: tuple[Remedy, ...] = ()
+    about_transformers = in_processor or "transformers" in failure.package + failure.text
+    release = parse_release(subject.version)
+    if about_transformers and release and (bound := working_transformers(release)):
+        command = (*_installer(subject), bound)
+        remedies = (
+            Remedy("package", "install a transformers that this release works with", command),
+        )
+    other = failure.package not in ("", "vllm") and f"the {failure.package}"
+    package = "the transformers" if about_transformers else other or "a package"
+    return Match(
+        codes.PackageIncompatible(
+            f"vLLM {subject.version} cannot use {package} in its environment for this model",
+            fault="environment",
+            remedies=remedies or (_UPGRADE,),
+        ),
+        f": {quoted(failure)}",
+    )
+
+
+def _missing_processor(failure: Failure, subject: Subject) -> Match | None:
+    if not re.search(r"Can't load (\w+ ){0,2}(processor|extractor) for", failure.text):
+        return None
+    return Match(
+        codes.ProcessorMissing(
+            "the model is multimodal, but the checkpoint lacks its processor's files",
+            notes=("copy preprocessor_config.json and its like from the base model",),
+        )
+    )
+
+
+def _missing_setting(failure: Failure, subject: Subject) -> Match | None:
+    lacking = re.match(r"'\w+Config' object has no attribute '(\w+)'", failure.text)
+    if (
+        not lacking
+        or failure.stage not in (Stage.CONFIG, Stage.BUILD)
+        or "models/" not in failure.site
+    ):
+        return None
+    return Match(
+        codes.ConfigRejected(
+            f"vLLM reads `{lacking[1]}` from config.json, which does not have it",
+            remedies=(_UPGRADE,),
+        )
+    )
+
+
+def _placeholder(failure: Failure, subject: Subject) -> Match | None:
+    if failure.module_type != "StageMissingLayer" or not failure.module:
+        return None
+    name = failure.module.rpartition(".")[2]
+    return Match(
+        codes.PoolingPlaceholder(
+            f"vLLM post-processes `{name}` as a quantized layer, "
+            "after it has replaced it with an empty placeholder",
+            fault="vllm",
+            notes=(
+                f"a pooling model has no use for `{name}`, so vLLM moves it to the meta device; "
+                "the placeholder still forwards its quant method, unless the config excludes it",
+            ),
+            modules=(name,) if name == "lm_head" else (),
+        ),
+        f", with {first_sentence(failure)}",
+    )
+
+
+def _raw_weight(failure: Failure, subject: Subject) -> Match | None:
+    if failure.role != "drafter" or not subject.checkpoint_of("drafter").quantization:
+        return None
+    about_weight = re.search(r"attribute 'weight'|mat1 and mat2|reduction dim", failure.text)
+    if not about_weight or not _SLICES_RAW_WEIGHTS.search(failure.site):
+        return None
+    return Match(
+        codes.DrafterRawWeight(
+            "this vLLM's DFlash drafter multiplies by the raw `qkv_proj.weight`, "
+            "which a quantized drafter does not have in that form",
+            fault="vllm",
+        ),
+        f", with {first_sentence(failure)}",
+    )
+
+
+def _misfit_drafter(failure: Failure, subject: Subject) -> Match | None:
+    if (failure.role, failure.stage) != ("drafter", Stage.FORWARD) or not _SIZES_DIFFER.search(
+        failure.text
+    ):
+        return None
+    return Match(
+        codes.ShapeMismatch(
+            "the drafter expects hidden states of another size than this target gives it",
+            notes=(
+                "a drafter fits one target: its hidden size, and the layers that it listens to",
+            ),
+        ),
+        f", with {first_sentence(failure)}",
+    )
+
+
+def _no_kernel(failure: Failure, subject: Subject) -> Match | None:
+    too_old = "inimum capability" in failure.text or "compute capability" in failure.text
+    if not too_old and not _CHOOSES_A_KERNEL.search(failure.frames[-1] if failure.frames else ""):
+        return None
+    return Match(
+        codes.NoKernel(
+            f"vLLM has no kernel for this model on {subject.card.capability}",
+            fault="checkpoint"
+            if re.search("divisible|multiple of", failure.text)
+            else "environment",
+            remedies=(Remedy("upgrade", "try another card or release: repeat --gpu or --vllm"),),
+        ),
+        f": {quoted(failure)}",
+    )
+
+
+def _rejected_config(failure: Failure, subject: Subject) -> Match | None:
+    if failure.stage != Stage.CONFIG:
+        return None
+    return Match(
+        codes.ConfigRejected(f"vLLM rejects the config: {quoted(failure)}", remedies=(_UPGRADE,))
+    )
+
+
+def _engine_error(failure: Failure, subject: Subject) -> Match:
+    # A check that vLLM makes on purpose speaks of its input. Anything else is an accident.
+    deliberate = ("ValueError", "AssertionError", "NotImplementedError", "RuntimeError", "OSError")
+    text = f"{failure.kind}: {quoted(failure)}" if failure.text else quoted(failure)
+    notes = (
+        [f"the line that raises it reads `{failure.source}`"]
+        if not failure.text and failure.source
+        else []
+    )
+    notes += ["called from " + ", ".join(_callers(failure))] if _callers(failure) else []
+    if in_blocks := _CUT_INTO_BLOCKS.search(failure.text):
+        notes.insert(0, "a layer's size must be a multiple of its blocks: choose another scheme")
+    kind = _engine_error_kind(failure)
+    return Match(
+        kind(
+            f"vLLM raises {text}",
+            fault="checkpoint" if failure.kind in deliberate else "vllm",
+            remedies=() if in_blocks else (_UPGRADE,),
+            notes=tuple(notes),
+        )
+    )
+
+
+def _callers(failure: Failure) -> list[str]:
+    return [frame.rpartition("/")[2].rpartition(":")[0] for frame in failure.frames[-2:-5:-1]]
+
+
+def _engine_error_kind(failure: Failure) -> type[codes.EngineError]:
+    if "Overwriting existing tensor" in failure.text:
+        return codes.AttributeOverwritten
+    in_lm_head = any("vocab_parallel_embedding.py" in frame for frame in failure.frames[-4:])
+    return (
+        codes.TyingUnsupported
+        if in_lm_head and failure.kind == "NotImplementedError"
+        else codes.EngineError
+    )
+
+
+def _installer(subject: Subject) -> tuple[str, ...]:
+    return subject.vllm.installer if subject.vllm else ("pip", "install")
+
+
+_SIGNATURES: tuple[Callable[[Failure, Subject], Match | None], ...] = (
+    _rejected_flags,
+    _remote_code,
+    _missing_package,
+    _missing_processor,
+    _incompatible_package,
+    _missing_setting,
+    _placeholder,
+    _raw_weight,
+    _misfit_drafter,
+    _no_kernel,
+    _rejected_config,
+    _engine_error,
+)

@@ -1,0 +1,60 @@
+"""How far the rehearsal got, and what it must admit to not having checked."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from vmend.rehearsal.protocol import Ledger
+from vmend.report import Stage, StageState, Typed, codes
+from vmend.rules.quoting import quoted, where
+
+REHEARSED = [stage for stage in Stage if stage > Stage.FILES]
+_LOG_LINES = 12
+
+
+def stage_states(
+    ledgers: list[Ledger], crashed: Collection[Stage], failed: Collection[Stage]
+) -> dict[str, StageState]:
+    """`crashed` holds the stages in which vLLM raises; `failed` those with any error."""
+    limited = {stage for ledger in ledgers for stage, _ in _limits(ledger)}
+    states: dict[str, StageState] = {}
+    beyond: StageState | None = None  # the state of what lies behind a crash or a limit
+    for stage in REHEARSED:
+        if stage in failed:
+            states[stage.value] = "failed"
+        elif stage in limited:
+            states[stage.value] = "unknown"
+        else:
+            states[stage.value] = beyond or _reached(stage, ledgers)
+        if beyond is None and (stage in crashed or stage in limited):
+            beyond = "skipped" if stage in crashed else "unknown"
+    return states
+
+
+def _reached(stage: Stage, ledgers: list[Ledger]) -> StageState:
+    if all(stage in ledger.finished for ledger in ledgers):
+        return "passed"
+    # The target and the drafter take turns, so a stage can be cut short by a later one.
+    return "unknown" if any(_limits(ledger) for ledger in ledgers) else "skipped"
+
+
+def limits_of(ledgers: list[Ledger]) -> list[Typed]:
+    """One finding for each stage that we could not rehearse."""
+    findings = {}
+    for ledger in ledgers:
+        log = ledger.log.strip().splitlines()[-_LOG_LINES:] if ledger.lost else []
+        for stage, reason in _limits(ledger):
+            findings[stage] = codes.NotRehearsed(
+                f"the {stage} stage could not be rehearsed: {reason}",
+                severity="warning" if stage <= Stage.LOAD else "note",
+                fault="vmend",
+                stage=stage,
+                notes=("\n".join(["its log ends:", *log]),) if log else (),
+            )
+    return list(findings.values())
+
+
+def _limits(ledger: Ledger) -> list[tuple[Stage, str]]:
+    ours = [each for each in ledger.failures if each.ours][:1]
+    limits = [(each.stage, f"{quoted(each)} ({where(each)})") for each in ours]
+    return limits or ([(ledger.stage, ledger.lost)] if ledger.lost else [])

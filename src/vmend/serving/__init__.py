@@ -1,1 +1,0 @@
-"""Choose the patches that a deployment needs, launch vLLM, and probe a running server."""

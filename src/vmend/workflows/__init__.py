@@ -1,0 +1,1 @@
+"""`check`, `fix`, `graft` and `serve`. Start reading at `check.check_with`."""

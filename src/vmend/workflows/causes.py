@@ -1,0 +1,127 @@
+"""Rehearse again with one flag changed, to learn whether that flag causes an error."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from vmend.deployment import Deployment
+from vmend.deployment.flags import SPECULATIVE_FLAGS
+from vmend.report import Finding, Remedy, Stage, codes
+from vmend.report.finding import Typed, stage_of
+from vmend.rules.subject import Subject
+from vmend.workflows.checker import Checker
+
+# The errors that a tensor-parallel split can cause.
+_OF_A_SPLIT = (codes.ConfigRejected, codes.EngineError, codes.NoKernel, codes.ShapeMismatch)
+_ABOUT_SPECULATION = re.compile(r"speculative|method", re.IGNORECASE)
+_IN_A_QUANTIZER = re.compile("quantization/|kernels/|fused_moe/")
+_SPLITS = (1, 2, 4, 8)
+_CHOOSE_KERNELS = ("attention-backend", "dtype", "kv-cache-dtype", "linear-backend", "moe-backend")
+
+
+def find_causes(checker: Checker, subject: Subject) -> list[Finding]:
+    """The subject's findings. An error that a flag causes says so, and names a flag that works."""
+    findings = checker.report(subject).findings
+    rehearsed = [each for each in findings if stage_of(each) > Stage.FILES]
+    for blame in (_blame_the_split, _blame_the_flags, _blame_the_kernel_flags):
+        rehearsed = blame(checker, subject, rehearsed)
+    return [*(each for each in findings if stage_of(each) is Stage.FILES), *rehearsed]
+
+
+def _blame_the_split(checker: Checker, subject: Subject, findings: list[Finding]) -> list[Finding]:
+    """The split is the cause of an error that does not occur on one card."""
+    size = subject.flags.tensor_parallel
+    suspects = [f for f in findings if f.severity == "error" and isinstance(f, _OF_A_SPLIT)]
+    if size == 1 or not suspects:
+        return findings
+
+    def cured_by(shards: int, *switches: str) -> list[Typed]:
+        flags: dict[str, str | bool] = dict.fromkeys(switches, True)
+        flags["tensor-parallel-size"] = str(shards)
+        trial = checker.try_flags(subject, f"Trying tensor-parallel size {shards}", flags)
+        # Another size may fail in another way, for the same reason.
+        if any(isinstance(error, _OF_A_SPLIT) for error in trial.new_errors):
+            return []
+        return [each for each in suspects if trial.cures(each)]
+
+    if not (caused := cured_by(1)):
+        return findings
+    sizes = ", ".join(str(n) for n in _SPLITS if n != size and cured_by(n) == caused)
+    remedies = [Remedy("flag", f"use a --tensor-parallel-size that was rehearsed to work: {sizes}")]
+    has_experts = any(layer.is_experts for layer in subject.target.layers)
+    splits_experts = has_experts and not subject.flags.get("enable-expert-parallel")
+    if splits_experts and cured_by(size, "enable-expert-parallel") == caused:
+        remedies.append(Remedy("flag", "add --enable-expert-parallel, which keeps experts whole"))
+    split = _split_finding(caused, size, bool(subject.target.quantization), remedies)
+    return [split, *(each for each in findings if each not in caused)]
+
+
+def _split_finding(
+    caused: list[Typed], size: int, quantized: bool, remedies: list[Remedy]
+) -> Typed:
+    first = caused[0]
+    in_quantizer = any(map(_IN_A_QUANTIZER.search, first.frames or ()))
+    cuts_block = quantized and (isinstance(first, codes.ShapeMismatch) or in_quantizer)
+    problem = "cuts a quantization block" if cuts_block else "does not fit this model's sizes"
+    return first.retyped(
+        codes.SplitCutsBlock if cuts_block else codes.FlagsRejected,
+        message=f"a tensor-parallel split over {size} cards {problem}",
+        tensors=tuple(name for each in caused for name in each.tensors),
+        effect="crashes" if any(each.effect == "crashes" for each in caused) else "misloads",
+        fault="flag",
+        notes=(first.message, *first.notes),
+        remedies=tuple(remedies),
+    )
+
+
+def _blame_the_flags(checker: Checker, subject: Subject, findings: list[Finding]) -> list[Finding]:
+    """vLLM reads flags and config.json into one config. If the file alone passes, it was a flag."""
+    deployment, speculative = subject.deployment, subject.flags.speculative
+    bare = ("--trust-remote-code",) if subject.flags.trust_remote_code else ()
+    if deployment.args == bare or not any(
+        isinstance(each, codes.ConfigRejected) for each in findings
+    ):
+        return findings
+
+    def passes(doing: str, changed: Deployment) -> bool:
+        report = checker.report(replace(subject, deployment=changed), doing)
+        return report.stages[Stage.CONFIG] == "passed"
+
+    if not passes("Trying without the flags", replace(deployment, args=bare)):
+        return findings
+    drafter_is_at_fault = subject.drafter is not None and passes(
+        "Trying without the drafter", deployment.with_flags(dict.fromkeys(SPECULATIVE_FLAGS))
+    )
+    uncounted = speculative and "num_speculative_tokens" not in speculative
+    hints = (
+        (Remedy("flag", "set num_speculative_tokens in --speculative-config"),) if uncounted else ()
+    )
+
+    def reblamed(finding: Typed) -> Typed:
+        if drafter_is_at_fault and not _ABOUT_SPECULATION.search(finding.message):
+            message = finding.message.replace("the config", "the drafter's config", 1)
+            return replace(finding, message=message, role="drafter")
+        message = finding.message.replace("the config", "these flags for this model", 1)
+        return finding.retyped(codes.FlagsRejected, message=message, fault="flag", remedies=hints)
+
+    return [reblamed(each) if isinstance(each, codes.ConfigRejected) else each for each in findings]
+
+
+def _blame_the_kernel_flags(
+    checker: Checker, subject: Subject, findings: list[Finding]
+) -> list[Finding]:
+    """A kernel may be lacking, or fail, only because a flag overrules vLLM's own choice."""
+    chosen = [name for name in _CHOOSE_KERNELS if subject.flags.get(name) is not None]
+    suspects = [each for each in findings if isinstance(each, codes.EngineError | codes.NoKernel)]
+    if not chosen or not suspects:
+        return findings
+    doing = "Trying the kernels that vLLM would choose"
+    trial = checker.try_flags(subject, doing, dict.fromkeys(chosen))
+    remedy = Remedy("flag", f"leave out {' and '.join(f'--{name}' for name in chosen)}")
+    return [
+        replace(each, fault="flag", remedies=(remedy,))
+        if each in suspects and trial.cures(each)
+        else each
+        for each in findings
+    ]

@@ -1,0 +1,85 @@
+"""`check`: what vLLM will do with a checkpoint and its flags, and why."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from vmend.deployment import Command, Deployment
+from vmend.report import Finding, Report, Stage
+from vmend.report.report import public
+from vmend.rules.subject import Subject
+from vmend.workflows.checker import Checker
+
+_NEVER_CHECKED = ("GPU kernels", "memory use")
+
+
+def check(
+    model: str | os.PathLike[str],
+    args: Sequence[str] = (),
+    *,
+    vllm: str | os.PathLike[str] | None = None,
+    gpu: str | None = None,
+    static: bool = False,
+    deep: bool = False,
+    patches: Sequence[str | os.PathLike[str]] = (),
+) -> Report:
+    """Check `model` as `vllm serve model *args` would meet it. The keywords are the CLI's flags."""
+    deployment = Deployment(os.fspath(model), tuple(args))
+    spec, refs = vllm and os.fspath(vllm), [os.fspath(patch) for patch in patches]
+    with Checker(vllm=spec or None, gpu=gpu, static=static, deep=deep, patches=refs) as checker:
+        return public(check_with(checker, deployment))
+
+
+def check_with(
+    checker: Checker,
+    deployment: Deployment,
+    *,
+    deep: bool | None = None,
+    offer_patches: bool | None = None,
+) -> Report:
+    """`check`, with a checker that the caller keeps. The keywords overrule its settings."""
+    offer_patches = checker.offer_patches if offer_patches is None else offer_patches
+    with checker.open(deployment, deep=deep) as subject:
+        return check_subject(checker, subject, offer_patches=offer_patches)
+
+
+def check_subject(checker: Checker, subject: Subject, *, offer_patches: bool) -> Report:
+    # The two late imports would take a third of the time of `--static` on sound files.
+    if checker.can_rehearse(subject):
+        from vmend.workflows.remedies import with_causes_and_cures  # noqa: PLC0415
+
+        findings = with_causes_and_cures(checker, subject, offer_patches=offer_patches)
+    else:
+        findings = [*checker.report(subject).findings]
+    if findings:
+        from vmend.repair.offers import with_repair_offered  # noqa: PLC0415
+
+        findings = [with_repair_offered(each, subject, checker.options) for each in findings]
+    report = checker.report(subject)
+    report = replace(report, findings=tuple(findings), not_checked=_not_checked(report, subject))
+    return hide_secrets(report, subject.deployment.command)
+
+
+def _not_checked(report: Report, subject: Subject) -> tuple[str, ...]:
+    items = [f"the {name} stage" for name, state in report.stages.items() if state == "unknown"]
+    if not report.ran(Stage.CONFIG):
+        items = ["what vLLM does with these files"]
+    if not subject.deep and any(each.quantization for each in subject.checkpoints):
+        items.append("block scales (--deep reads them)")
+    return (*items, *report.not_checked, *_NEVER_CHECKED)
+
+
+def hide_secrets(report: Report, command: Command) -> Report:
+    """A report repeats the flags and quotes vLLM's errors, and it ends up in logs."""
+
+    def hidden(finding: Finding) -> Finding:
+        remedies = (replace(each, command=Command(each.command).shown) for each in finding.remedies)
+        notes = tuple(map(command.hide, finding.notes))
+        return replace(
+            finding, message=command.hide(finding.message), notes=notes, remedies=tuple(remedies)
+        )
+
+    findings = tuple(map(hidden, report.findings))
+    return replace(report, args=Command(report.args).shown, findings=findings)

@@ -1,0 +1,188 @@
+"""The one object that owns the vLLM, its rehearsals and their trials."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vmend import progress
+from vmend.checkpoint import Checkpoint, open_checkpoint
+from vmend.deployment import Deployment
+from vmend.errors import NoVllmError
+from vmend.rehearsal.cards import choose_card
+from vmend.report import Remedy, Report, Stage, StageState, Typed, codes
+from vmend.report.finding import stage_of
+from vmend.report.stage import all_stages
+from vmend.rules.files import file_findings
+from vmend.rules.subject import Subject
+from vmend.workflows.trial import Trial
+
+if TYPE_CHECKING:
+    from vmend.workflows.rehearsals import Rehearsals
+
+
+@dataclass
+class _Opened:
+    """What all the rehearsals of one pair of checkpoints share."""
+
+    scratch: Path
+    findings: list[Typed]  # of the file rules
+    reports: dict[object, Report] = field(default_factory=dict)
+
+
+class Checker:
+    """Checks any number of deployments on one vLLM and one card. It imports that vLLM once."""
+
+    def __init__(
+        self,
+        *,
+        vllm: str | None = None,
+        gpu: str | None = None,
+        static: bool = False,
+        deep: bool = False,
+        patches: Sequence[str] = (),
+        offer_patches: bool = True,
+    ) -> None:
+        self.card = choose_card(gpu)
+        self.deep, self.offer_patches = deep, offer_patches
+        # Our own flags, for the commands that a report suggests.
+        self.options = (*(("--vllm", vllm) if vllm else ()), *(("--gpu", gpu) if gpu else ()))
+        self._static, self._patches = static, tuple(patches)
+        _patch_names(patches)  # a patch that does not exist is an error even without a rehearsal
+        self._opened: dict[Checkpoint, _Opened] = {}
+        self._rehearsals: Rehearsals | None = None
+        self._why_no_vllm = ""
+        if not static:
+            from vmend.workflows.rehearsals import Rehearsals  # noqa: PLC0415 (--static skips it)
+
+            try:
+                self._rehearsals = Rehearsals(vllm, self.card)
+            except NoVllmError as error:
+                self._why_no_vllm = str(error)
+        self.vllm = self._rehearsals.vllm if self._rehearsals else None
+
+    def __enter__(self) -> Checker:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._rehearsals:
+            self._rehearsals.close()
+
+    def subject(self, deployment: Deployment, *, deep: bool | None = None) -> Subject:
+        """Open the checkpoints that a deployment names, as its flags would have vLLM do."""
+        flags, drafter = deployment.flags, None
+        opened = partial(open_checkpoint, base=deployment.base, token=deployment.hub_token)
+        load_format = str(flags.get("load-format") or "auto")
+        target = opened(deployment.model, revision=flags.revision, load_format=load_format)
+        if flags.drafter:
+            drafter = opened(flags.drafter, revision=flags.drafter_revision)
+        deep = self.deep if deep is None else deep
+        return Subject(deployment, target, drafter, self.card, self.vllm, self._patches, deep)
+
+    @contextmanager
+    def open(self, deployment: Deployment, *, deep: bool | None = None) -> Iterator[Subject]:
+        """Run the file rules. Inside the block, the subject and its variants can be rehearsed."""
+        self.import_ahead(deployment)  # while we read the files
+        subject = self.subject(deployment, deep=deep)
+        with tempfile.TemporaryDirectory(prefix="vmend-") as scratch:
+            self._opened[subject.target] = _Opened(Path(scratch), file_findings(subject))
+            try:
+                yield subject
+            finally:
+                del self._opened[subject.target]
+
+    def file_findings(self, subject: Subject) -> list[Typed]:
+        return self._opened[subject.target].findings
+
+    def can_rehearse(self, subject: Subject) -> bool:
+        return bool(self.vllm) and not self._is_unsupported(subject) and not _would_hang(subject)
+
+    def import_ahead(self, deployment: Deployment, more_patches: Sequence[str] = ()) -> None:
+        """Start importing the vLLM that a rehearsal will need."""
+        if self._rehearsals:
+            self._rehearsals.start(deployment, (*self._patches, *more_patches))
+
+    def report(self, subject: Subject, doing: str = "") -> Report:
+        """What the files and one rehearsal show. Causes and remedies are added by the caller."""
+        reports = self._opened[subject.target].reports
+        key = subject.deployment.args, subject.patches
+        if key not in reports:
+            reports[key] = self._observe(subject, doing or f"Rehearsing on vLLM {subject.version}")
+        return reports[key]
+
+    def trial(self, subject: Subject, changed: Subject, doing: str = "") -> Trial:
+        """Rehearse with other flags or patches."""
+        return Trial(self.report(subject), self.report(changed, doing))
+
+    def try_flags(
+        self, subject: Subject, doing: str, flags: Mapping[str, str | bool | None]
+    ) -> Trial:
+        changed = replace(subject, deployment=subject.deployment.with_flags(flags))
+        return self.trial(subject, changed, doing)
+
+    def blank_report(self, deployment: Deployment) -> Report:
+        """A report that says what is checked against, and has no result yet."""
+        return Report(
+            deployment.model,
+            all_stages("skipped"),
+            args=deployment.args,
+            vllm=self.vllm.version if self.vllm else None,
+            gpu=self.card.capability,
+            gpu_name=self.card.name,
+            gpu_source=self.card.source,
+        )
+
+    def _observe(self, subject: Subject, doing: str) -> Report:
+        opened = self._opened[subject.target]
+        report = replace(
+            self.blank_report(subject.deployment),
+            stages=all_stages("skipped" if self._static or _would_hang(subject) else "unknown"),
+            findings=(*opened.findings, *self._no_vllm()),
+            revision=subject.target.revision,
+            patches=_patch_names(subject.patches) if self.vllm else (),
+            static=self._static,
+        )
+        if self._rehearsals and self.can_rehearse(subject):
+            with progress.task(doing):
+                seen = self._rehearsals.run(subject, opened.findings, opened.scratch)
+            report = seen.added_to(report)
+        files: StageState = "unknown" if self._is_unsupported(subject) else "passed"
+        if any(stage_of(error) is Stage.FILES for error in report.errors):
+            files = "failed"
+        return replace(report, stages={**report.stages, Stage.FILES: files})
+
+    def _no_vllm(self) -> list[Typed]:
+        if not self._why_no_vllm:
+            return []
+        message = "only the files were checked, since no vLLM is at hand"
+        remedies = (Remedy("package", self._why_no_vllm),)
+        return [
+            codes.NotRehearsed(message, severity="warning", remedies=remedies, fault="environment")
+        ]
+
+    def _is_unsupported(self, subject: Subject) -> bool:
+        return any(
+            isinstance(each, codes.UnsupportedFormat) for each in self.file_findings(subject)
+        )
+
+
+def _would_hang(subject: Subject) -> bool:
+    """Whether a config holds a regex that vLLM would backtrack on without end."""
+    formats = (checkpoint.quantization for checkpoint in subject.checkpoints)
+    return any(each and each.regexes.unusable for each in formats)
+
+
+def _patch_names(refs: Sequence[str]) -> tuple[str, ...]:
+    if not refs:
+        return ()
+    from vmend.patching import load_patches  # noqa: PLC0415 (most checks have no patch)
+
+    return tuple(patch.name for patch in load_patches(refs))

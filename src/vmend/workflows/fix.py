@@ -1,0 +1,143 @@
+"""`vmend fix`: repair what can be repaired, write the result once, and check that."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from vmend.checkpoint import Checkpoint
+from vmend.checkpoint.documents import Json
+from vmend.deployment import Command, Deployment
+from vmend.deployment.words import as_operand
+from vmend.errors import UsageError
+from vmend.repair.edited import EditedCheckpoint
+from vmend.repair.inputs import open_donor, require_folder
+from vmend.repair.result import Result
+from vmend.repair.writer.output import Output
+from vmend.report import Finding, Report
+from vmend.report.report import public
+from vmend.workflows.check import check_with
+from vmend.workflows.checker import Checker
+from vmend.workflows.repairing import Rounds, State
+from vmend.workflows.stand_in import StandIns, pointed_at
+from vmend.workflows.trial import Occurrence, occurrences
+
+PathLike = str | os.PathLike[str]
+
+
+def fix(
+    model: PathLike,
+    out: PathLike,
+    args: Sequence[str] = (),
+    *,
+    head_from: PathLike | None = None,
+    lossy: bool = False,
+    dry_run: bool = False,
+    copy: bool = False,
+    deep: bool = False,
+    vllm: PathLike | None = None,
+    gpu: str | None = None,
+) -> Result:
+    """Write a repaired `model` to `out`, for `vllm serve` with the flags `args`.
+
+    The result holds the repairs, and the verdict and findings of the output. `head_from` is a donor
+    for a head that is missing or broken. Repairs that change numbers need `lossy`. Unchanged shards
+    are linked unless `copy` is set. With `dry_run`, the plan is returned and nothing is written.
+    """
+    if isinstance(args, str):
+        raise UsageError("`args` must be a list of words, not one string")
+    deployment = Deployment(as_operand(os.fspath(model)), tuple(args))
+    spec = os.fspath(vllm) if vllm else None
+    with Checker(vllm=spec, gpu=gpu, deep=deep or lossy) as checker:
+        result = fix_with(
+            checker,
+            deployment,
+            out,
+            head_from=head_from,
+            lossy=lossy,
+            dry_run=dry_run,
+            copy=copy,
+            checked_with={"vllm": spec, "gpu": gpu},
+        )
+    return replace(result, report=result.report and public(result.report))
+
+
+def fix_with(
+    checker: Checker,
+    deployment: Deployment,
+    out: PathLike,
+    *,
+    head_from: PathLike | None = None,
+    lossy: bool = False,
+    dry_run: bool = False,
+    copy: bool = False,
+    checked_with: Json | None = None,
+) -> Result:
+    """`fix`, with a checker that the caller keeps. `checked_with` names it in the record."""
+    subject = checker.subject(deployment)
+    source = require_folder(subject.target)
+    drafter = deployment.flags.drafter
+    donor = None if head_from is None else open_donor(head_from, deployment.base)
+    # The record travels with the output, so it must hold no key or token.
+    args = [*Command(deployment.args).without_secrets()]
+    output = Output(
+        "fix",
+        out,
+        source,
+        donor,
+        copy=copy,
+        options={"args": args, "lossy": lossy, **(checked_with or {})},
+        also_read=[Path(deployment.base or "", drafter)] if drafter else [],
+    )
+    of_output = pointed_at(deployment, output.path_from(deployment.base))
+    if made := output.prepare(dry_run=dry_run):
+        return replace(made, report=check_with(checker, of_output))
+
+    with tempfile.TemporaryDirectory(prefix="vmend-") as scratch:
+        stand_ins = StandIns(checker, subject, Path(scratch), EditedCheckpoint.of(source))
+        rounds = Rounds(stand_ins, donor, lossy)
+        edited, _, repairs = state = rounds.run(stand_ins.untouched)
+        if edited.damaged:
+            result, report = output.result("not-written", repairs), stand_ins.full(edited)
+        elif dry_run:
+            result, report = output.plan(edited, repairs), stand_ins.full(edited)
+        else:
+            result, report = output.write(edited, repairs), check_with(checker, of_output)
+
+    notes = (*_notes(state, deployment, donor, report), *result.notes)
+    return replace(result, report=_with_reasons(report, rounds.declined), notes=notes)
+
+
+def _notes(
+    state: State, deployment: Deployment, donor: Checkpoint | None, report: Report
+) -> list[str]:
+    notes = []
+    if damaged := state.edited.damaged:
+        notes.append(f"Nothing was written, because {damaged[0]} is missing or damaged.")
+    if donor and not state.grafted:
+        notes.append(
+            f"The model's own head is sound, so that of {donor.name} was not used. "
+            "`vmend graft` replaces a head whatever its state."
+        )
+    if state.grafted and not deployment.flags.uses_head:
+        notes.append("The flags do not switch MTP on, so the new head was not rehearsed.")
+    if report.vllm is None:
+        notes.append("No vLLM is at hand, so only the repairs that the files justify were sought.")
+    return notes
+
+
+def _with_reasons(report: Report, declined: Mapping[frozenset[Occurrence], str]) -> Report:
+    """A repair that was just tried, and failed, is not offered again."""
+
+    def explained(finding: Finding) -> Finding:
+        if (reason := declined.get(occurrences(finding))) is None:
+            return finding
+        remedies = tuple(remedy for remedy in finding.remedies if remedy.kind != "repair")
+        return replace(
+            finding, remedies=remedies, notes=(*finding.notes, f"not repaired: {reason}")
+        )
+
+    return replace(report, findings=tuple(map(explained, report.findings)))

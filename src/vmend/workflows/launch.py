@@ -1,0 +1,31 @@
+"""Become `vllm serve`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import NoReturn
+
+from vmend.deployment import Command
+from vmend.installs import Install
+from vmend.patching import load_patches, overlay_environment
+
+
+def serve_command(vllm: Install, words: Sequence[str]) -> Command:
+    """`vllm serve WORDS`, through that vLLM's own interpreter."""
+    script = vllm.python.with_name("vllm")
+    # The script is preferred: `-m` would let a vllm/ in the current folder hide the installed one.
+    if script.is_file() and b"from vllm.entrypoints" in script.read_bytes():
+        return Command((str(vllm.python), str(script), "serve", *words))
+    return Command((str(vllm.python), "-m", "vllm.entrypoints.cli.main", "serve", *words))
+
+
+def become(command: Command, vllm: Install, patches: Sequence[str]) -> NoReturn:
+    """Replace this process, so that signals and the exit status are vLLM's."""
+    environment = {**os.environ, **command.env}
+    # vLLM builds kernels with the ninja beside it, in an environment that may not be active.
+    path, tools = os.get_exec_path(), str(vllm.python.parent)
+    if tools not in path:
+        environment["PATH"] = os.pathsep.join([tools, *path])
+    overlaid = overlay_environment(load_patches(patches), vllm.package, environment, vllm.python)
+    os.execve(command.argv[0], command.argv, overlaid)

@@ -1,0 +1,63 @@
+"""The part of a Checker that needs vLLM: its worker processes, and what they report."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from vmend.checkpoint.sparse_copy import local_folder
+from vmend.deployment import Deployment
+from vmend.installs import find_install
+from vmend.knowledge.cards import Card
+from vmend.patching import load_patches, overlay_environment
+from vmend.rehearsal.client import Rehearser
+from vmend.rehearsal.protocol import Request
+from vmend.report.finding import Typed
+from vmend.rules.diagnosis import Diagnosis, diagnose
+from vmend.rules.subject import Subject
+
+_MOST_KEPT = 6  # each holds an imported vLLM, at about 1 GB
+
+
+class Rehearsals:
+    def __init__(self, spec: str | None, card: Card) -> None:
+        self.vllm, self._card = find_install(spec), card
+        self._workers: dict[object, Rehearser] = {}
+
+    def close(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].close()
+
+    def start(self, deployment: Deployment, patches: tuple[str, ...]) -> Rehearser:
+        """Patches and environment variables act at import time, so each set has its own process.
+
+        It imports vLLM in the background.
+        """
+        key = frozenset(deployment.env.items()), patches
+        worker = self._workers.pop(key, None)
+        if worker is None:
+            environment = {**os.environ, **deployment.env}
+            environment = overlay_environment(load_patches(patches), self.vllm.package, environment)
+            worker = Rehearser(self.vllm, self._card, environment)
+        self._workers[key] = worker
+        if len(self._workers) > _MOST_KEPT:
+            self._workers.pop(next(iter(self._workers))).close()
+        return worker
+
+    def run(self, subject: Subject, of_files: list[Typed], scratch: Path) -> Diagnosis:
+        worker = self.start(subject.deployment, subject.patches)
+        return diagnose(worker.rehearse(_request(subject, scratch)), of_files, subject)
+
+
+def _request(subject: Subject, scratch: Path) -> Request:
+    """The rehearsal has no network, so a checkpoint on the Hub gets a sparse local copy."""
+    deployment = subject.deployment
+    base = Path(deployment.base or ".").absolute()
+    # vLLM infers settings from a model's name, so a path stays as the user spelled it.
+    folders = {
+        each.name: each.name
+        if os.path.exists(base / each.name)
+        else str(local_folder(each, scratch))
+        for each in subject.checkpoints
+    }
+    return Request(folders[deployment.model], [*deployment.args], str(base), folders)

@@ -1,0 +1,65 @@
+"""The causes of a rehearsal's errors, and the flags and patches that cure them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from vmend.catalog.entries import runtime_faults
+from vmend.deployment import Deployment
+from vmend.deployment.words import as_operand
+from vmend.errors import RefusedError
+from vmend.report import Finding, Remedy, codes
+from vmend.rules.subject import Subject
+from vmend.workflows.causes import find_causes
+from vmend.workflows.checker import Checker
+from vmend.workflows.patch_search import search_patches, with_patches, worth_trying
+from vmend.workflows.trial import Trial
+
+
+def with_causes_and_cures(
+    checker: Checker, subject: Subject, *, offer_patches: bool
+) -> list[Finding]:
+    if offer_patches and (likely := worth_trying(subject, checker.file_findings(subject))):
+        # The file findings already tell which patches will be tried.
+        with suppress(RefusedError):
+            checker.import_ahead(subject.deployment, likely)
+    findings = find_causes(checker, subject)
+    if offer_patches:
+        findings = _with_patches_offered(checker, subject, findings)
+    return [*findings, *runtime_faults(subject)]
+
+
+def _with_patches_offered(
+    checker: Checker, subject: Subject, findings: list[Finding]
+) -> list[Finding]:
+    """A patch is offered only for an error that a rehearsal with it no longer has."""
+    needed = search_patches(checker, subject) if worth_trying(subject, findings) else {}
+    with_all = checker.trial(subject, with_patches(subject, needed))
+    without = {name: Trial(with_all.before, trial.before) for name, trial in needed.items()}
+
+    def offered(error: Finding) -> Finding:
+        names = [name for name in needed if not without[name].cures(error)]
+        if error.severity != "error" or not names or not with_all.cures(error):
+            return error
+        # A proven cure makes a guess needless, and shows that an exception was vLLM's fault.
+        kept = (remedy for remedy in error.remedies if remedy.kind != "upgrade")
+        remedies = (*kept, *_patch_remedies(subject.deployment, names, checker.options))
+        fault = "vllm" if isinstance(error, codes.EngineError) else error.fault
+        return replace(error, remedies=remedies, fault=fault)
+
+    return [*map(offered, findings)]
+
+
+def _patch_remedies(
+    deployment: Deployment, names: Sequence[str], options: Sequence[str]
+) -> Iterator[Remedy]:
+    path = as_operand(os.path.join(deployment.base or "", deployment.model))
+    model = path if os.path.exists(path) else deployment.model
+    patches = (word for name in names for word in ("--patch", name))
+    command = ("vmend", "serve", model, *options, *patches, *deployment.args)
+    for name in names:
+        description = f"leave the files as they are, and serve with the patch {name}"
+        yield Remedy("patch", description, command, patch=name)

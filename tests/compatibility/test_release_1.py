@@ -1,0 +1,71 @@
+"""A program written against the first release keeps working. Never edit release-1.json."""
+
+import dataclasses
+import json
+import pickle
+import runpy
+from pathlib import Path
+
+import pytest
+from rehearsing import MTP
+
+import vmend
+from vmend.deployment import Deployment
+from vmend.workflows.check import check_with
+
+HERE = Path(__file__).parent
+RELEASED = json.loads((HERE / "release-1.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def now(corpus):
+    return runpy.run_path(str(HERE / "surface.py"))["surface"](corpus)
+
+
+@pytest.mark.parametrize("command", RELEASED["flags"])
+def test_a_command_keeps_its_flags(now, command):
+    assert set(RELEASED["flags"][command]) <= set(now["flags"][command])
+
+
+def test_every_code_is_kept(now):
+    assert set(RELEASED["codes"]) <= set(now["codes"])
+
+
+@pytest.mark.parametrize("command", RELEASED["documents"])
+def test_a_document_keeps_its_fields_and_exit_status(now, command):
+    released, current = RELEASED["documents"][command], now["documents"][command]
+    assert current["status"] == released["status"]
+    assert set(released["fields"]) <= set(current["fields"])
+
+
+@pytest.mark.parametrize("name", RELEASED["python"])
+def test_a_signature_gains_only_optional_parameters(now, name):
+    released, current = RELEASED["python"][name], now["python"][name]
+    by_position = [each for each in released if each[1] != "KEYWORD_ONLY"]
+    assert current[: len(by_position)] == by_position
+    assert [each for each in released if each not in current] == []
+    assert "required" not in [each[2] for each in current if each not in released]
+
+
+def test_the_api_returns_plain_data(corpus):
+    report = vmend.check(corpus / "head-under-wrong-key", MTP, static=True)
+
+    (error,) = report.errors
+    assert type(error) is vmend.Finding
+    assert dataclasses.replace(error, code="other").code == "other"
+    assert {type(name) for name in report.stages} == {str}
+    assert pickle.loads(pickle.dumps(report)) == report
+    assert json.loads(json.dumps(dataclasses.asdict(report)))["findings"][0]["code"] == error.code
+
+
+def test_a_report_with_the_first_stages_can_still_be_made():
+    stages = ("files", "config", "build", "load", "post-process", "forward")
+    report = vmend.Report("m", dict.fromkeys(stages, "passed"))
+
+    assert (report.verdict, report.complete, report.exit_status(strict=True)) == ("ok", True, 0)
+
+
+def test_the_fields_that_only_a_rehearsal_fills(checker, corpus):
+    report = check_with(checker("0.24.0"), Deployment(str(corpus / "llama-base-bf16")))
+
+    assert {"rank", "weight_bytes", "card_bytes"} <= set(report.to_dict()["ranks"][0])
