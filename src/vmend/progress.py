@@ -1,7 +1,5 @@
 """Progress of long work. Library code reports it; it is shown only if the command line asks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol

@@ -1,7 +1,5 @@
 """Small pieces of sentences, and text that is safe to print."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence, Sized
 

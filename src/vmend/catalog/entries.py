@@ -1,7 +1,5 @@
 """Which catalogue entries a deployment may need. Each entry's condition is in its own folder."""
 
-from __future__ import annotations
-
 import pkgutil
 from collections.abc import Iterator, Sequence
 from functools import cache

@@ -1,7 +1,5 @@
 """What the conditions of several entries have in common."""
 
-from __future__ import annotations
-
 from vmend.report import codes
 from vmend.rules.subject import Subject
 

@@ -1,7 +1,5 @@
 """Checkpoints on disk or on the Hub, read without vLLM and without their weights."""
 
-from __future__ import annotations
-
 import os
 import re
 from difflib import get_close_matches

@@ -1,7 +1,5 @@
 """A checkpoint as vLLM would see it: configs, index and headers, but no weights."""
 
-from __future__ import annotations
-
 import gc
 import os
 import posixpath

@@ -1,7 +1,5 @@
 """What follows from a checkpoint's configs and tensor names, whether stored or only planned."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property

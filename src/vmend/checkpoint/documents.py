@@ -1,7 +1,5 @@
 """A checkpoint's JSON files: read as vLLM reads them, within limits."""
 
-from __future__ import annotations
-
 import codecs
 import json
 from typing import Any, NamedTuple

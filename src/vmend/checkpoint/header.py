@@ -1,7 +1,5 @@
 """safetensors headers. We accept what the safetensors library accepts, and say why when not."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """Find a checkpoint's MTP head, and tell which of its modules are missing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -3,8 +3,6 @@
 Nothing is ever written to the cache, so a check leaves no half snapshot behind.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence

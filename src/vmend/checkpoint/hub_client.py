@@ -1,7 +1,5 @@
 """Requests to the Hub through huggingface_hub's session, with retries and plain errors."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The index, and which safetensors files vLLM reads because of it."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections.abc import Collection, Mapping

@@ -1,7 +1,5 @@
 """A checkpoint's tensors, grouped by module."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 from vmend.checkpoint.header import Tensor

@@ -1,7 +1,5 @@
 """Where a checkpoint's bytes come from. A folder is one source; `hub` has the other."""
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence

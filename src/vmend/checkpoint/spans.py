@@ -1,7 +1,5 @@
 """Many tensors in few reads."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple

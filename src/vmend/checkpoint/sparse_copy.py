@@ -1,7 +1,5 @@
 """A Hub repository as a local folder: its small files, and sparse shards with only headers."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`vmend check`: what vLLM will do with a checkpoint, and why."""
 
-from __future__ import annotations
-
 import argparse
 import os
 from collections import Counter

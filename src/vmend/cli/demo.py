@@ -1,7 +1,5 @@
 """`vmend demo`: break, check, fix and check a small real export, on real vLLM."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Iterator

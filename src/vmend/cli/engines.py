@@ -1,7 +1,5 @@
 """`vmend engines`: list or remove the cached vLLM releases."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from vmend import progress

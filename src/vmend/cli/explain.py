@@ -1,7 +1,5 @@
 """`vmend explain`: the long form of a finding."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from dataclasses import asdict

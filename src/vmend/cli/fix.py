@@ -1,7 +1,5 @@
 """`vmend fix`."""
 
-from __future__ import annotations
-
 from vmend.cli.options import add_gpu, add_json, add_vllm, new_parser, split_vllm_flags
 from vmend.cli.repairs import add_output, show
 from vmend.deployment import Deployment

@@ -1,7 +1,5 @@
 """`vmend graft`."""
 
-from __future__ import annotations
-
 from vmend.cli.options import add_json, new_parser
 from vmend.cli.repairs import add_output, show
 from vmend.workflows.graft import graft

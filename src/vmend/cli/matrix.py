@@ -1,7 +1,5 @@
 """The table for repeated `--vllm` and `--gpu`: which release do I need, and what will break?"""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

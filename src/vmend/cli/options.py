@@ -1,7 +1,5 @@
 """Argument parsing that the commands share."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Sequence
 from difflib import get_close_matches

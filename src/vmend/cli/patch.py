@@ -1,7 +1,5 @@
 """`vmend patch list | status | apply | revert | diff | export | capture`"""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from collections.abc import Callable

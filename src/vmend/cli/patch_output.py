@@ -1,7 +1,5 @@
 """What `vmend patch` prints, as text and as JSON."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Fold thousands of tensor names into a few patterns."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """`vmend probe URL`"""
 
-from __future__ import annotations
-
 import os
 
 from vmend.cli.options import add_json, new_parser

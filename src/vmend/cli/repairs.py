@@ -1,7 +1,5 @@
 """What `fix` and `graft` share: their options, and their result as a person reads it."""
 
-from __future__ import annotations
-
 import argparse
 
 from vmend.cli.render import print_report

@@ -1,7 +1,5 @@
 """`vmend run [--patch P]... -- COMMAND`"""
 
-from __future__ import annotations
-
 import argparse
 import os
 import signal

@@ -1,7 +1,5 @@
 """`vmend serve MODEL [vLLM flags]`"""
 
-from __future__ import annotations
-
 import sys
 from contextlib import redirect_stdout
 

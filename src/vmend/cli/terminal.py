@@ -1,7 +1,5 @@
 """Everything that vmend prints goes through here, so that a user's text stays text."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

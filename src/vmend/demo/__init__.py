@@ -4,8 +4,6 @@ export.tar.xz holds `export/`, a Qwen3.5 with tiny random weights as ModelOpt 0.
 NVFP4, and `head/`, the BF16 MTP head that the export dropped.
 """
 
-from __future__ import annotations
-
 import json
 import shutil
 import tarfile

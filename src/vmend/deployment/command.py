@@ -1,7 +1,5 @@
 """A command line with its environment. Whatever shows or stores one goes through here."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

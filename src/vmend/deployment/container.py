@@ -1,7 +1,5 @@
 """A container's files, seen from the host."""
 
-from __future__ import annotations
-
 import json
 import os
 import posixpath

@@ -1,7 +1,5 @@
 """One of several deployments in a file. One that cannot be read does not hide the others."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from vmend.deployment import Deployment

@@ -1,7 +1,5 @@
 """Reading the small text files that describe a deployment."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

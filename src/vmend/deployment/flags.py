@@ -3,8 +3,6 @@
 It rejects nothing: vLLM's own parser has the last word, in the rehearsal.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path

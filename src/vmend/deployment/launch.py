@@ -1,7 +1,5 @@
 """Find `vllm serve` in a container's command, behind shells, scripts and wrappers."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re

@@ -4,8 +4,6 @@ We read past them, so that the model is checked all the same. A rehearsal then n
 and they must be reported from here.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

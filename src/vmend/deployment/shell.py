@@ -1,7 +1,5 @@
 """Enough of a shell's grammar to find a command in a start-up script. Nothing is ever run."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """`$NAME` and `${NAME:-default}`, which compose files and shell scripts share, and `.env` files."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from pathlib import Path

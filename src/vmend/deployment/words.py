@@ -1,7 +1,5 @@
 """The words of a `vllm serve` command: which are flags, which are values, which is the model."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -4,8 +4,6 @@ Work in progress has a hidden name and is renamed when it is whole, so a release
 either complete or absent.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile

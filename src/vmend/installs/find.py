@@ -1,7 +1,5 @@
 """From the value of `--vllm` to an installed vLLM."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

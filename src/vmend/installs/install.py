@@ -1,7 +1,5 @@
 """Install an official vLLM release into the cache, with uv."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

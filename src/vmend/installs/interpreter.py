@@ -1,7 +1,5 @@
 """Which vLLM an interpreter would import, learned without importing it."""
 
-from __future__ import annotations
-
 import os
 import re
 import subprocess

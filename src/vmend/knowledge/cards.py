@@ -1,7 +1,5 @@
 """A GPU, as far as a check depends on it. Each vendor's folder lists its own cards."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal

@@ -1,7 +1,5 @@
 """The dtypes of safetensors."""
 
-from __future__ import annotations
-
 DTYPE_BITS = {
     "F4": 4,
     **dict.fromkeys(("F6_E2M3", "F6_E3M2"), 6),

@@ -1,7 +1,5 @@
 """What differs between model families: one row each, in `FAMILIES`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

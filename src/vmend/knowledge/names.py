@@ -4,8 +4,6 @@ In `model.layers.3.mlp.experts.7.up_proj.weight`, the stack is `model.layers.`, 
 expert is 7, the leaf is `weight`, and everything before the leaf is the module.
 """
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What differs between vLLM's releases."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

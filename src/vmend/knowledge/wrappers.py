@@ -1,7 +1,5 @@
 """What training and compiling tools leave in tensor names."""
 
-from __future__ import annotations
-
 import re
 
 WRAPPERS = {

@@ -3,8 +3,6 @@
 It follows no redirect and uses no proxy, so the API key goes to the given address alone.
 """
 
-from __future__ import annotations
-
 import http.client
 import json
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Ask a running server whether it is healthy, its output finite and its drafts accepted."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """From the value of `--gpu` to a card."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from vmend.errors import UsageError

@@ -1,7 +1,5 @@
 """Start the worker in vLLM's interpreter, and send it requests."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """What belongs to an input, and how to tell later whether it is still the same."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,7 +1,5 @@
 """The `vmend fix` command that a report suggests for a finding."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import replace

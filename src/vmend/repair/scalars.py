@@ -1,7 +1,5 @@
 """Scales that are one number."""
 
-from __future__ import annotations
-
 import math
 
 from vmend.checkpoint.floats import decode

@@ -1,7 +1,5 @@
 """Get bytes into a new file by the cheapest means that the file system offers."""
 
-from __future__ import annotations
-
 import errno
 import fcntl
 import os

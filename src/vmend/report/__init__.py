@@ -1,7 +1,5 @@
 """What a check reports, as data. `codes/` has a type for each finding, and `pages/` its text."""
 
-from __future__ import annotations
-
 from vmend.report.finding import Effect, Fault, Finding, Remedy, Role, Severity, Typed
 from vmend.report.report import RankWeights, Report, Verdict
 from vmend.report.stage import Stage, StageState

@@ -1,7 +1,5 @@
 """The result of checking one deployment."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal

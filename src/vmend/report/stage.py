@@ -1,7 +1,5 @@
 """The stages of a check, in the order in which vLLM goes through them."""
 
-from __future__ import annotations
-
 from enum import Enum
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Turn the ledgers of a rehearsal into findings, and merge them with those of the files."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """The weights on each rank, beside the card's memory."""
 
-from __future__ import annotations
-
 from vmend.knowledge.cards import Card
 from vmend.rehearsal.protocol import Ledger
 from vmend.report import Remedy, Stage, Typed, codes

@@ -1,7 +1,5 @@
 """How a tensor's shape and an exception are put into words."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

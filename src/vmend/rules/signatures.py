@@ -3,8 +3,6 @@
 The first signature that recognises an exception wins.
 """
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable

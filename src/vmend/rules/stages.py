@@ -1,7 +1,5 @@
 """How far the rehearsal got, and what it must admit to not having checked."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from vmend.rehearsal.protocol import Ledger

@@ -1,7 +1,5 @@
 """Check the entries of a batch or a compose file: one report each, whatever goes wrong."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack

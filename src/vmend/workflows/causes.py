@@ -1,7 +1,5 @@
 """Rehearse again with one flag changed, to learn whether that flag causes an error."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 

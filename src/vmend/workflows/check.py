@@ -1,7 +1,5 @@
 """`check`: what vLLM will do with a checkpoint and its flags, and why."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """`vmend fix`: repair what can be repaired, write the result once, and check that."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Mapping, Sequence

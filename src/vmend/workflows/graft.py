@@ -1,7 +1,5 @@
 """`vmend graft`: add a donor's head to a checkpoint. It needs no vLLM."""
 
-from __future__ import annotations
-
 import os
 
 from vmend.checkpoint import open_checkpoint

@@ -1,7 +1,5 @@
 """Become `vllm serve`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from typing import NoReturn

@@ -1,7 +1,5 @@
 """Find the fewest catalogue patches that cure a deployment's errors."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 

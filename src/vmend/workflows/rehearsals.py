@@ -1,7 +1,5 @@
 """The part of a Checker that needs vLLM: its worker processes, and what they report."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

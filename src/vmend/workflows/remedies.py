@@ -1,7 +1,5 @@
 """The causes of a rehearsal's errors, and the flags and patches that cure them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

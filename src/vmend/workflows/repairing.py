@@ -1,7 +1,5 @@
 """Edit and check in turn, until no finding is left that an edit can cure."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """`serve`: choose the fewest patches with which a deployment serves."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """Check an edited checkpoint as a sparse folder, so that the real bytes are written only once."""
 
-from __future__ import annotations
-
 import json
 import os
 import tempfile

@@ -1,7 +1,5 @@
 """Whether a change cures a finding. Repairs, flags and patches are all judged by this one test."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from vmend.report import Finding, Report

@@ -1,7 +1,5 @@
 """Needed when a DFlash or DSpark drafter's attention is quantized."""
 
-from __future__ import annotations
-
 from vmend.catalog.shared import OF_A_WRONG_BUILD
 from vmend.report import Finding, codes
 from vmend.rules.subject import Subject

@@ -1,7 +1,5 @@
 """Needed when a drafter stores a projection in 16 bits that its config would quantize."""
 
-from __future__ import annotations
-
 import re
 
 from vmend.catalog.shared import OF_A_WRONG_BUILD

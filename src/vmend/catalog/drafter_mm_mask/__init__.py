@@ -1,7 +1,5 @@
 """Needed when a multimodal model drafts with `disable_padded_drafter_batch`."""
 
-from __future__ import annotations
-
 from vmend.knowledge.families import TOWER_KEYS
 from vmend.report import Finding
 from vmend.rules.subject import Subject

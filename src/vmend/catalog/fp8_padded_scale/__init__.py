@@ -1,7 +1,5 @@
 """Needed when an FP8 layer with a scale for each channel must be padded."""
 
-from __future__ import annotations
-
 from vmend.report import Finding, codes
 from vmend.rules.subject import Subject
 

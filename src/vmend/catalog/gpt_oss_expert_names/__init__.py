@@ -1,7 +1,5 @@
 """Needed when a gpt-oss model is stored in neither of the formats that have their own loader."""
 
-from __future__ import annotations
-
 from vmend.report import Finding, codes
 from vmend.rules.subject import Subject
 

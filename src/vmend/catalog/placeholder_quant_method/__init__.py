@@ -1,7 +1,5 @@
 """Needed when a model pools, and its config would quantize the lm_head that it leaves out."""
 
-from __future__ import annotations
-
 from vmend.catalog.shared import is_modelopt
 from vmend.report import Finding, codes
 from vmend.rules.subject import Subject

@@ -1,7 +1,5 @@
 """Needed when a ModelOpt model ties its lm_head to its embeddings."""
 
-from __future__ import annotations
-
 from vmend.catalog.shared import is_modelopt
 from vmend.report import Finding, codes
 from vmend.rules.subject import Subject

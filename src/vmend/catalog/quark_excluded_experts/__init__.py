@@ -1,7 +1,5 @@
 """Needed when a Quark checkpoint stores some routed experts in 16 bits."""
 
-from __future__ import annotations
-
 from vmend.catalog.shared import OF_A_WRONG_BUILD
 from vmend.checkpoint import Checkpoint
 from vmend.report import Finding

@@ -1,7 +1,5 @@
 """Quantization formats, one file a quantizer, and which of a checkpoint's configs vLLM reads."""
 
-from __future__ import annotations
-
 import pkgutil
 from collections.abc import Iterator, Mapping
 from importlib import import_module

@@ -1,7 +1,5 @@
 """Intel AutoRound: `extra_config`, where 16 bits exclude a layer, and an allow list."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """AWQ: substrings. With no list at all, vLLM goes by the stored dtypes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """compressed-tensors, as llm-compressor writes it: exact names or `re:`, and lists of targets."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 

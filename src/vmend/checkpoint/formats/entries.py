@@ -1,7 +1,5 @@
 """An exclusion list. Some name every expert of a model, so none is searched entry by entry."""
 
-from __future__ import annotations
-
 import fnmatch
 import re
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The `fp8` method of DeepSeek, Qwen and transformers: exact names."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 from vmend.checkpoint.documents import Json, strings

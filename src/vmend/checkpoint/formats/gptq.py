@@ -1,7 +1,5 @@
 """GPTQ: `dynamic` rules, of which those that start with `-:` exclude, and an allow list."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 

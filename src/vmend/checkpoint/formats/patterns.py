@@ -1,7 +1,5 @@
 """Regexes from a config, matched with the engine that vLLM uses but never for long."""
 
-from __future__ import annotations
-
 import math
 import re
 import time

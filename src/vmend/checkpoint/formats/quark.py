@@ -1,7 +1,5 @@
 """AMD Quark: exact names or `re:`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from vmend.checkpoint.documents import Json, section

@@ -1,7 +1,5 @@
 """How a config says that a quantized matrix is stored, and whether a module is stored so."""
 
-from __future__ import annotations
-
 from typing import Any, Literal, NamedTuple
 
 from vmend.checkpoint.header import Tensor

@@ -1,7 +1,5 @@
 """A batch file: a JSON list of models with their flags."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The vLLM services of a compose file."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re

@@ -1,7 +1,5 @@
 """Turn an exception into a Failure. Whose it is follows from where it was raised."""
 
-from __future__ import annotations
-
 import dis
 import linecache
 import re

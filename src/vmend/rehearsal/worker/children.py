@@ -1,7 +1,5 @@
 """Run rehearsals in forked children, each within limits of time and memory."""
 
-from __future__ import annotations
-
 import ctypes
 import gc
 import json

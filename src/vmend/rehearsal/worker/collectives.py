@@ -1,7 +1,5 @@
 """One rank of any world size, alone: torch's fake process group, and no NCCL."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

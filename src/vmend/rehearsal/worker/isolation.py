@@ -1,7 +1,5 @@
 """Keep the rehearsal away from the network and the user's caches."""
 
-from __future__ import annotations
-
 import os
 import socket
 from typing import Any, NoReturn

@@ -1,7 +1,5 @@
 """Put the seams in place and import vLLM: the slow part, done once for many rehearsals."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import importlib

@@ -1,7 +1,5 @@
 """Tools for stepping in between vLLM and what lies below it."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from collections.abc import Callable, Sequence

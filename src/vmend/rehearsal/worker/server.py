@@ -1,7 +1,5 @@
 """Import vLLM once, then answer each line of stdin with the ledgers of a rehearsal."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

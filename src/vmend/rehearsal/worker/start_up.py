@@ -1,7 +1,5 @@
 """One rank's start-up, stage by stage, as `vllm serve` would go through it."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack

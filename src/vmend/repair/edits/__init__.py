@@ -1,7 +1,5 @@
 """One file for each edit: the findings that it applies to, and what it changes."""
 
-from __future__ import annotations
-
 from vmend.repair.edits import (
     clean_exclusions,
     declare_head,

@@ -1,7 +1,5 @@
 """Drop the exclusions that make vLLM raise. A later round adds those that are then needed."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Make the config describe the MTP head that is stored."""
 
-from __future__ import annotations
-
 from vmend.checkpoint import Contents
 from vmend.checkpoint.documents import CONFIG
 from vmend.errors import RefusedError

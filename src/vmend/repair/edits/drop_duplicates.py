@@ -1,7 +1,5 @@
 """Drop the stale copies of tensors that are stored twice."""
 
-from __future__ import annotations
-
 from vmend.checkpoint import Contents
 from vmend.errors import RefusedError
 from vmend.repair.edited import EditedCheckpoint

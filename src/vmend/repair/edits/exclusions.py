@@ -1,7 +1,5 @@
 """Make the config's exclusions agree with how the modules are stored."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from vmend.checkpoint import Contents, Quantization

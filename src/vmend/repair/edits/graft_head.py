@@ -1,7 +1,5 @@
 """Put a donor's MTP head in place of one that is missing or broken."""
 
-from __future__ import annotations
-
 from vmend.checkpoint import Contents, Head
 from vmend.repair.edited import EditedCheckpoint
 from vmend.repair.edits.edit import Edit, Job

@@ -1,7 +1,5 @@
 """Write an index that lists what the shards hold, with the files that the old one left out."""
 
-from __future__ import annotations
-
 from vmend.checkpoint import Contents
 from vmend.repair.edited import EditedCheckpoint
 from vmend.repair.edits.edit import Edit, Job

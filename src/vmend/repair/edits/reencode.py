@@ -1,7 +1,5 @@
 """Save a JSON file that starts with a byte order mark as plain UTF-8."""
 
-from __future__ import annotations
-
 from vmend.checkpoint import Contents
 from vmend.repair.edited import EditedCheckpoint
 from vmend.repair.edits.edit import Edit, Job

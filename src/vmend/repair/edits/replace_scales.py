@@ -1,7 +1,5 @@
 """Lossy: replace an activation scale that calibration left absent, zero or not a number."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache
 

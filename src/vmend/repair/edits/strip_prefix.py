@@ -1,7 +1,5 @@
 """Remove what wrappers such as torch.compile left in the tensor names."""
 
-from __future__ import annotations
-
 from vmend.checkpoint import Contents
 from vmend.errors import RefusedError
 from vmend.knowledge.wrappers import stray_part, without_wrappers

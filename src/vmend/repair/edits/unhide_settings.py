@@ -1,7 +1,5 @@
 """Remove a block of quantization settings that names no method, and hides one that does."""
 
-from __future__ import annotations
-
 import copy
 
 from vmend.checkpoint import Contents, Quantization

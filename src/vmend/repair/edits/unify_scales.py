@@ -4,8 +4,6 @@ A weight is its 4-bit code, times its block's FP8 scale, times the global scale.
 global scale can be made up for in the block scales, to within FP8's rounding.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What a config must say for vLLM to build a head."""
 
-from __future__ import annotations
-
 import copy
 from collections import Counter
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Whether a head belongs to a model, judged by configs and shapes alone."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 

@@ -1,7 +1,5 @@
 """Take the head out of a donor, and nothing else."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

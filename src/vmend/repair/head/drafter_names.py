@@ -3,8 +3,6 @@
 `fix` learns them from a rehearsal. `graft` has none, and goes by the family's `drafter_names`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from vmend.checkpoint.documents import Json, setting

@@ -1,7 +1,5 @@
 """Graft a donor's head: its tensors, its declaration and its exclusions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from itertools import islice
 

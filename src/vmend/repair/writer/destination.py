@@ -1,7 +1,5 @@
 """Where an output may go, and how it gets there complete or not at all."""
 
-from __future__ import annotations
-
 import errno
 import fcntl
 import os

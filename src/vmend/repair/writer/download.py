@@ -1,7 +1,5 @@
 """The files of a model on the Hub come through the Hub's cache, as they would for vLLM."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from vmend.checkpoint import Checkpoint

@@ -1,7 +1,5 @@
 """Turn an edited checkpoint into files: the real ones, or a sparse stand-in to rehearse with."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """One run's output, from the refusals before any work to the published folder."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterable, Sequence

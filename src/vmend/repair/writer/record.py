@@ -1,7 +1,5 @@
 """The record in an output: what was changed, and from which inputs."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Findings about vLLM itself, its environment and the card."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from vmend.report.finding import Typed

@@ -1,7 +1,5 @@
 """Findings about a checkpoint's files and the names in them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from vmend.report.finding import Typed

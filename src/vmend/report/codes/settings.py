@@ -1,7 +1,5 @@
 """Findings about configs, flags and the files that describe a deployment."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from vmend.report.finding import Typed

@@ -1,7 +1,5 @@
 """Findings about tensors that do not fit the model that vLLM builds, or hold bad values."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

@@ -4,8 +4,6 @@ A page's first line is `# code: short title`. `vmend explain` and docs/findings.
 these pages.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

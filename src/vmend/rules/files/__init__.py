@@ -1,7 +1,5 @@
 """What a checkpoint's files alone show: structure, precision and scales."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from vmend.checkpoint.checkpoint import paused_gc

@@ -1,7 +1,5 @@
 """Scales that the config calls for, and the checkpoint lacks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from vmend.checkpoint import Quantization

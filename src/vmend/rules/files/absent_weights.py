@@ -1,7 +1,5 @@
 """Weights whose absence the rest of the checkpoint gives away."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

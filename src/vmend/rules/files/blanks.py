@@ -1,7 +1,5 @@
 """Zero block scales. They do no harm where the weights that they scale are zero as well."""
 
-from __future__ import annotations
-
 from itertools import accumulate, groupby, pairwise
 from operator import attrgetter
 

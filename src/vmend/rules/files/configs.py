@@ -1,7 +1,5 @@
 """Configs that vLLM rejects, that disagree, or whose exclusions it does not read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from vmend.checkpoint import Quantization

@@ -1,7 +1,5 @@
 """Why an exclusion does or does not take effect, in words."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Flags that the file rules themselves cannot read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from vmend.report import Remedy, Typed, codes

@@ -4,8 +4,6 @@ The fused layer has one global scale. vLLM picks one and rescales nothing, so th
 weights are off by the ratio. FP8 has no such fault: there vLLM requantizes the shards.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

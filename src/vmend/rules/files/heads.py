@@ -1,7 +1,5 @@
 """An MTP head that is declared or asked for, but absent or incomplete."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from vmend.checkpoint import Head

@@ -1,7 +1,5 @@
 """The index against the files: what it omits, and what it puts in the wrong place."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """What a card's kernels do with a scale."""
 
-from __future__ import annotations
-
 from vmend.checkpoint.documents import section
 from vmend.knowledge.layers import layer_of
 from vmend.knowledge.names import ACTIVATION_SCALES

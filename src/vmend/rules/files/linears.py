@@ -3,8 +3,6 @@
 That is up to each model's code, which only a rehearsal runs. Here we go by what holds widely.
 """
 
-from __future__ import annotations
-
 import re
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Names that a wrapper around the model left in the checkpoint."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from vmend.knowledge.names import before_head, split_at_layer

@@ -1,7 +1,5 @@
 """Stored precision against declared precision."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Scales that are zero, denormal, negative, infinite or NaN."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache, partial
 from typing import Literal

@@ -1,7 +1,5 @@
 """The files of weights: absent, unreadable, or holding a tensor twice."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Iterator
 from fnmatch import fnmatchcase

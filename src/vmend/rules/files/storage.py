@@ -1,7 +1,5 @@
 """Weights that are stored quantized, but in another format than the config declares."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

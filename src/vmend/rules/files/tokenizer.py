@@ -1,7 +1,5 @@
 """The tokenizer's files, which suffer from the same clones and editors as the others."""
 
-from __future__ import annotations
-
 import codecs
 import re
 from collections.abc import Iterator

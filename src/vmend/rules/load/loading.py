@@ -1,7 +1,5 @@
 """Symptoms to findings: one for each cause, however many tensors it touches."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable

@@ -4,8 +4,6 @@ The rehearsal has the last word on which modules are quantized and which tensors
 Findings about bytes and values stand.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import replace

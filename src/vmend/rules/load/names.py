@@ -1,7 +1,5 @@
 """From vLLM's names to the checkpoint's, learned from which tensors went where."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator

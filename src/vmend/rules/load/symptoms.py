@@ -1,7 +1,5 @@
 """What went wrong with each tensor in one model's load, in the checkpoint's names."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterator

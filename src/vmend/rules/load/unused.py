@@ -1,7 +1,5 @@
 """Tensors that no model on any rank read."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterable

@@ -1,7 +1,5 @@
 """Hand a model its tensors, and when one makes its loader raise, go on with the rest."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator

@@ -4,8 +4,6 @@ Two layers are twins when their tensors agree in name, dtype and shape, and vLLM
 A layer with any fault of its own has no twin, and so is rehearsed in full.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """Write down what a loaded network holds."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Watch vLLM's model loader build, load and post-process the target and the drafter."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Iterable
 from typing import Any
 

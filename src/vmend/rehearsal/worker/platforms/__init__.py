@@ -4,8 +4,6 @@
 vmend's own interpreter imports it too. `machine` makes vLLM's interpreter see such a card.
 """
 
-from __future__ import annotations
-
 import pkgutil
 from collections.abc import Mapping
 from importlib import import_module

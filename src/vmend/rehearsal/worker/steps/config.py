@@ -1,7 +1,5 @@
 """The user's flags, through the parser and the config of `vllm serve`."""
 
-from __future__ import annotations
-
 import argparse
 import functools
 import os

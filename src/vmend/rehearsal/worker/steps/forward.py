@@ -1,7 +1,5 @@
 """The forward pass that vLLM runs to size its memory, for target and drafter."""
 
-from __future__ import annotations
-
 import torch
 
 from vmend.rehearsal.worker import blame

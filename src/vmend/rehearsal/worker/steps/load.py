@@ -1,7 +1,5 @@
 """Build, load and post-process the target and the drafter, in vLLM's own worker."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from vmend.rehearsal.worker.loader.watching import Watcher

@@ -1,7 +1,5 @@
 """What the steps of one rehearsal hand on to each other."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any

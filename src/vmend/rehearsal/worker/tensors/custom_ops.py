@@ -1,7 +1,5 @@
 """Operators that vLLM and its libraries register for CUDA only."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

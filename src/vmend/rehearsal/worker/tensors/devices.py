@@ -1,7 +1,5 @@
 """Send what vLLM puts on a CUDA device to the CPU."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

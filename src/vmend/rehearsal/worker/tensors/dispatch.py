@@ -1,7 +1,5 @@
 """Run torch's operators: for real on small tensors, by shape alone on hollow ones."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """An operator's result from its meta kernel, with a value worked out from its inputs' values."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

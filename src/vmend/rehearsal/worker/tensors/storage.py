@@ -1,7 +1,5 @@
 """Making hollow tensors, and what is remembered about a tensor's storage."""
 
-from __future__ import annotations
-
 import math
 import mmap
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """NVIDIA's cards."""
 
-from __future__ import annotations
-
 import re
 import shutil
 import subprocess

@@ -4,8 +4,6 @@ vLLM's extensions link against the driver. With the stub they load and register 
 schemas, and every driver call answers "stub library".
 """
 
-from __future__ import annotations
-
 import ctypes
 import glob
 import mmap

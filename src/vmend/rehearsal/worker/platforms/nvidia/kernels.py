@@ -1,7 +1,5 @@
 """Kernel libraries that compile on first use: they look present, and launch nothing."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Make vLLM's interpreter see an NVIDIA card."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from typing import Any
