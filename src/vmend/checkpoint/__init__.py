@@ -64,7 +64,7 @@ def _find_source(model: str, base: Path | None, revision: str | None, token: str
     try:
         return open_repository(hub_id[1], revision, token)
     except HubError as error:
-        # Only a few old public models have no owner, so no token would help.
+        # Only a few old public models have an id with no owner, so a token would not help.
         if "/" in model or error.status not in (401, 403, 404) or revision:
             raise
         reason = f"no such folder, and no such Hub model (HTTP {error.status})"

@@ -97,7 +97,7 @@ class Checkpoint(Contents):
 
     @cached_property
     def unreachable(self) -> set[str]:
-        """Tensors that lie only in lost files, or in files that the index leaves out."""
+        """Tensors stored only in lost files, or in files that the index leaves out."""
         names = {name for tensors in self.lost_files.values() for name in tensors}
         names.update(name for shard in self.unread for name in shard.tensors)
         return names.difference(self.tensors)
@@ -116,7 +116,7 @@ class Checkpoint(Contents):
 
     @property
     def sees_every_name(self) -> bool:
-        """False if a file is lost and no index tells what it held."""
+        """False if a file is absent or unreadable and no index lists its tensors."""
         shards = self.loaded_shards
         unreadable = any(shard.problem and not shard.tensors for shard in shards)
         return bool(self.index) or not (unreadable or self.absent_parts)
@@ -162,7 +162,7 @@ class Checkpoint(Contents):
         listed = set(map(posixpath.normpath, self.index.files)) if self.index else set()
         if any("/" in name for name in listed):
             names += sorted(name for name in listed.intersection(self.files) if "/" in name)
-        # Tensors are counted before any header is parsed, so that a refusal comes quickly.
+        # Count the tensors before parsing any header, to refuse a checkpoint over the limit early.
         headers, count, length = [], 0, 0
         for size, header in self.source.map(self.read_header, names):
             headers.append((size, header))
@@ -190,7 +190,7 @@ class Checkpoint(Contents):
 
 @contextmanager
 def paused_gc() -> Iterator[None]:
-    """Hundreds of thousands of tensors make no cycles, yet would set off many full collections."""
+    """Pause the collector: 100,000s of tensors have no cycles but trigger many full collections."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

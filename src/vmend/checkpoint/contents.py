@@ -1,4 +1,4 @@
-"""What follows from a checkpoint's configs and tensor names, whether stored or only planned."""
+"""Views of a checkpoint's configs and tensor names, as stored or with planned edits applied."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -49,12 +49,12 @@ class Contents(ABC):
 
     @cached_property
     def stored(self) -> dict[str, bool]:
-        """Whether each of those modules is stored quantized."""
+        """Whether each module with a matrix is stored quantized."""
         return precision_of(self.matrices)
 
     @cached_property
     def layers(self) -> dict[Layer, list[str]]:
-        """Those modules by the layer that vLLM loads them into."""
+        """The modules with a matrix, by the layer that vLLM loads them into."""
         return group_layers(self.stored, self.stored)
 
     @cached_property

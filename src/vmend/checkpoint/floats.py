@@ -18,7 +18,7 @@ SMALLEST_NORMAL = 2.0**-126  # of F32 and BF16. A number that is denormal in F16
 
 @cache
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
-    # Importing numpy would slow a check of sound files by a quarter, and those need no decoding.
+    # Imported late: numpy slows a check by a quarter, and valid files need no decoding.
     import ml_dtypes  # noqa: PLC0415
     import numpy as np  # noqa: PLC0415
 
@@ -33,7 +33,7 @@ def decode(dtype: str, data: bytes) -> np.ndarray[Any, Any]:
 
 
 def is_usable_scale(dtype: str, data: bytes) -> bool:
-    """A shortcut for the commonest scale, one positive and normal F32. False proves nothing."""
+    """A fast path for the commonest scale, one positive and normal F32. False means unknown."""
     return dtype == "F32" and len(data) == 4 and 0 < data[3] < 0x7F
 
 

@@ -101,10 +101,10 @@ def parse_shard(name: str, size: int, header: bytes | Problem) -> Shard:
 def _entries(header: bytes) -> dict[str, Any]:
     try:
         text = header.decode()
-        # Floats become bytes, so that 1.0 can pass neither for the integer 1 nor for a string.
+        # Parse floats as bytes, so that 1.0 is accepted neither as the integer 1 nor as a string.
         entries = json.loads(text, parse_float=str.encode, parse_constant=_reject)
         if _SURROGATE.search(text):
-            json.dumps(entries, ensure_ascii=False, default=str).encode()  # raises on half a pair
+            json.dumps(entries, ensure_ascii=False, default=str).encode()  # lone surrogates raise
     except (ValueError, RecursionError) as error:
         raise _BadHeaderError(f"its header is not valid JSON: {error}") from None
     if not isinstance(entries, dict):
@@ -125,7 +125,7 @@ def _metadata(metadata: Any) -> dict[str, str]:
 
 
 def _tensors(entries: dict[str, Any], file: str, data_start: int) -> dict[str, Tensor]:
-    # This loop runs once a tensor. A model has few distinct shapes, so each is judged once
+    # This loop runs once per tensor. A model has few distinct shapes, so each is validated once
     # and then shared.
     kinds: dict[tuple[Any, ...], tuple[str, tuple[int, ...], int]] = {}
     tensors = {}

@@ -65,13 +65,13 @@ class Head:
         return before_head(names[0] if names else self.layout.prefix) or ""
 
     def _block_modules(self, block: str, present: set[str]) -> set[str]:
-        """What a decoder layer of the head needs, going by the model's layer most like it."""
+        """The modules that a head's decoder layer needs, from the most similar model layer."""
         own = {module.removeprefix(block) for module in present if module.startswith(block)}
         folded = set(map(_fold_experts, own))
         nearest = min(
             self._model_layers, key=lambda layer: len(layer ^ folded), default=frozenset()
         )
-        # A model that is cut short may have no layer with experts, and yet a head that has.
+        # A model with layers removed may have no MoE layer left, while its head has experts.
         if _has_experts(folded) and not _has_experts(nearest):
             nearest = frozenset(module for module in nearest if not module.startswith("mlp."))
         single = {parts._replace(number="") for parts in map(split_at_expert, own) if parts}
@@ -83,7 +83,7 @@ def find_head(config: Json, modules: Mapping[str, Mapping[str, Tensor]]) -> Head
     """The head that the config declares or the tensors hold."""
     key = next((key for key in DECLARING_KEYS if _count(setting(config, key))), None)
     depth = _count(setting(config, "num_hidden_layers"))
-    # One routed expert stands for all, which spares nine names in ten.
+    # Keep only the first routed expert: the others are alike, and are 90% of the names.
     outline = [name for name in modules if ".experts." not in name or ".experts.0." in name]
     stack, numbered = _layer_stack(outline)
     apart = any(before_head(name) is not None for name in outline)
@@ -140,7 +140,7 @@ def _kinds_of_layer(
         names = (tensor.name for module in layer for tensor in modules[module].values())
         found = filter(None, map(split_at_layer, _weighted_modules(names)))
         kinds.append(frozenset(_fold_experts(each.after[1:]) for each in found))
-    # A head attends in full, even in a model whose other layers are recurrent.
+    # A head uses full attention, even in a model whose other layers are recurrent.
     attending = (kind for kind in kinds if any("self_attn." in module for module in kind))
     return tuple(dict.fromkeys(attending))
 

@@ -1,6 +1,6 @@
 """A checkpoint on the Hub: from the cache if it is all there, else by range reads at one commit.
 
-Nothing is ever written to the cache, so a check leaves no half snapshot behind.
+Nothing is ever written to the cache, so a check leaves no partial snapshot.
 """
 
 import json
@@ -56,7 +56,7 @@ def open_repository(repo: str, revision: str | None, token: str | None) -> Sourc
         )
     if snapshot and snapshot.revision == revision and _is_complete(snapshot):
         return snapshot
-    # A branch may have moved on since it was cached, and vLLM would follow it.
+    # The branch may have newer commits than the cache, and vLLM would use the newest.
     try:
         repository = Repository(repo, revision, token)
     except HubError:
@@ -99,7 +99,7 @@ class Repository:
     def __init__(self, repo: str, revision: str, token: str | None) -> None:
         self._client = HubClient(repo, revision, token)
         self.revision: str | None = revision
-        self._sizes: dict[str, int | None] = {}  # None until we know: not every listing tells
+        self._sizes: dict[str, int | None] = {}  # None until known: some listings omit sizes
         self._small_files: dict[str, bytes] = {}
         self.cache: Folder | None = None  # what the cache holds of this commit
         try:
@@ -156,7 +156,7 @@ class Repository:
         return in_threads(work, items, _PARALLEL_READS)
 
     def _download(self, name: str, position: int, end: int) -> Iterator[bytes]:
-        """A broken connection is taken up again where it broke."""
+        """After a broken connection, resume from the last byte received."""
         failures = 0
         while position < end:
             try:

@@ -13,7 +13,7 @@ from vmend.version import __version__
 T = TypeVar("T")
 
 RETRY_DELAYS = (0.5, 1.0, 3.0)  # seconds
-_LONGEST_WAIT = 20  # a Hub that asks for more is reported instead
+_LONGEST_WAIT = 20  # for a longer Retry-After, report an error instead of waiting
 _TIMEOUT = 30
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
 
@@ -45,13 +45,13 @@ class HubClient:
         if not token and not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN:
             token = get_token()
         if token and not (token.isascii() and token.isprintable()):
-            # The HTTP library would quote it in its error.
+            # Checked here, because the HTTP library would print the token in its error.
             raise InputError("the Hub token holds a character that no token has")
         if token:
             self._headers["authorization"] = f"Bearer {token}"
 
     def fetch(self, url: str, read: Callable[[Reply], T], span: tuple[int, int] | None = None) -> T:
-        """`read` applied to the reply, trying again after a passing failure."""
+        """`read` applied to the reply, with retries after a transient failure."""
         failures = 0
         while True:
             try:

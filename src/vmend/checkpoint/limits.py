@@ -1,4 +1,4 @@
-"""How much we agree to read. Each limit is far above what a model of 1T parameters needs."""
+"""Limits on how much vmend reads. Each is far above what a model of 1T parameters needs."""
 
 MAX_HEADER_BYTES = 100_000_000  # one shard's header; the safetensors library has the same limit
 MAX_BYTES_OF_HEADERS = 512 << 20  # over all shards

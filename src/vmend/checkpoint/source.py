@@ -1,4 +1,4 @@
-"""Where a checkpoint's bytes come from. A folder is one source; `hub` has the other."""
+"""Where a checkpoint's bytes come from: a local folder here, or a repository in `hub`."""
 
 import os
 import stat
@@ -22,7 +22,7 @@ class Source(Protocol):
     folder: Path | None
     revision: str | None
     gap: int  # reading this many unwanted bytes is cheaper than a second read
-    span: int  # the most that neighbouring tensors are joined into, for one read
+    span: int  # the most bytes of neighbouring tensors to join into one read
     max_reads: int | None  # how many scattered reads one check may make
 
     def top_files(self) -> list[str]:
@@ -31,7 +31,7 @@ class Source(Protocol):
     def all_files(self) -> list[str]: ...
 
     def size(self, name: str) -> int | None:
-        """None for a link that leads nowhere."""
+        """None for a broken link."""
 
     def read_file(self, name: str) -> bytes: ...
 
@@ -138,7 +138,7 @@ class Listing(NamedTuple):
 
 
 def list_folder(folder: Path) -> Listing:
-    """Links to folders are followed, as vLLM would, unless they lead back up."""
+    """Links to folders are followed, as in vLLM, unless they point to a parent folder."""
     listing = Listing([], [])
     try:
         _walk(folder, "", frozenset(), listing)
@@ -161,7 +161,7 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path], listing: Listing) -
 
 
 def _runs(tensors: Sequence[Tensor]) -> Iterator[tuple[int, int]]:
-    """The stretches that these tensors fill without a gap."""
+    """The contiguous byte ranges that these tensors occupy."""
     start = end = tensors[0].start
     for tensor in tensors:
         if tensor.start != end:

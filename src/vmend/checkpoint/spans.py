@@ -1,4 +1,4 @@
-"""Many tensors in few reads."""
+"""Read many tensors with few reads, by joining neighbouring byte ranges."""
 
 from collections.abc import Iterable
 from operator import attrgetter

@@ -23,7 +23,7 @@ class Deployment:
 
     @classmethod
     def from_command(cls, words: Sequence[str], *, base: Path | None = None) -> Deployment:
-        """Read the arguments of `vllm serve`, wherever the model stands among them."""
+        """Read the arguments of `vllm serve`; the model may be at any position."""
         model, args = split_model(words, base)
         return cls(model, args, base=base)
 
@@ -40,7 +40,7 @@ class Deployment:
 
     @property
     def hub_token(self) -> str | None:
-        """The token that this deployment reads the Hub with, if it brings one."""
+        """The Hub token in this deployment's flags or environment, if any."""
         flag = self.flags.get("hf-token")
         in_env = self.env.get("HF_TOKEN") or self.env.get("HUGGING_FACE_HUB_TOKEN")
         return flag if isinstance(flag, str) else in_env
@@ -50,7 +50,7 @@ class Deployment:
         args = self.args
         config, others = take_flag(args, "config")
         if config is not None:
-            # The command line can overrule a flag of the file, but not take it back.
+            # The command line can override a flag of the `--config` file, but not unset it.
             configured = take_flag(config_words(Path(self.base or "", config)), "model")[1]
             removed = [name for name, value in changes.items() if value is None]
             if without_flags(configured, removed) != tuple(configured):

@@ -1,4 +1,4 @@
-"""A command line with its environment. Whatever shows or stores one goes through here."""
+"""A command line with its environment. Show or store commands through this, to hide secrets."""
 
 import os
 import re
@@ -31,7 +31,7 @@ class Command:
         return tuple(words)
 
     def __str__(self) -> str:
-        """One line that a shell reads back as the shown words."""
+        """The command as one shell-quoted line, with `***` for each secret."""
         shown = {name: HIDDEN if _SECRET_NAME.search(name) else v for name, v in self.env.items()}
         assignments = (f"{name}={_quote(value)}" for name, value in shown.items())
         return " ".join([*assignments, *map(_quote, self.shown)])
@@ -75,7 +75,7 @@ def _quote(word: str) -> str:
     encoding = sys.stdout.encoding or "utf-8"
     if one_line(word) == word == word.encode(encoding, "replace").decode(encoding):
         return shlex.quote(word)
-    # What cannot be shown is spelled byte by byte, in the $'...' form of bash and zsh.
+    # Escape unprintable text byte by byte, in the $'...' form of bash and zsh.
     try:
         data = os.fsencode(word)
     except UnicodeEncodeError:

@@ -70,7 +70,7 @@ class Container:
         raise InputError(f"{role} is at {path} in the container, where no host folder is mounted")
 
     def _snapshot(self, repository: str, revision: str) -> Path | None:
-        """The repository in the container's Hub cache, if it is there whole."""
+        """The repository in the container's Hub cache, if its download is complete."""
         values = self.variables.values
         cache = values.get("XDG_CACHE_HOME") or f"{values.get('HOME') or '/root'}/.cache"
         home = values.get("HF_HOME") or f"{cache}/huggingface"
@@ -79,7 +79,7 @@ class Container:
             return None
         from vmend.checkpoint.hub import cached_snapshot, has_all_weights  # noqa: PLC0415 (slow)
 
-        # vLLM would finish a partial download, so then the Hub is what must be checked.
+        # vLLM would finish a partial download, so in that case check the Hub instead.
         snapshot = cached_snapshot(repository, revision, folder)
         with suppress(InputError):
             return snapshot.folder if snapshot and has_all_weights(snapshot) else None

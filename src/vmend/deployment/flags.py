@@ -1,6 +1,6 @@
-"""A light reading of vLLM's flags, for what must be known without vLLM.
+"""A partial parser of vLLM's flags, for the values that vmend needs without importing vLLM.
 
-It rejects nothing: vLLM's own parser has the last word, in the rehearsal.
+It rejects nothing: vLLM's own parser validates the flags in the rehearsal.
 """
 
 import json
@@ -19,7 +19,7 @@ _SPECULATIVE_SHORTHANDS = {
 SPECULATIVE_FLAGS = ("speculative-config", *_SPECULATIVE_SHORTHANDS)
 
 MTP_FLAGS = ("--speculative-config", '{"method":"mtp","num_speculative_tokens":1}')
-# Methods that draft without weights. Their name may stand where a drafter's would.
+# Speculative methods that need no weights. Their name may be given as the draft model.
 _WEIGHTLESS = ("ngram", "[ngram]", "ngram_gpu", "suffix", "custom_class", "extract_hidden_states")
 
 

@@ -20,7 +20,7 @@ _DEEPEST = 8
 def serve_arguments(words: Sequence[str], container: Container, depth: int = 0) -> list[str] | None:
     """What follows `vllm serve`, or None if the command does not start vLLM.
 
-    Assignments and `cd` on the way there are carried out on `container`.
+    Assignments and `cd` commands that precede it are applied to `container`.
     """
     words = _after_assignments(words, container)
     if not words or depth > _DEEPEST or _HARMLESS.fullmatch(words[0]):
@@ -62,7 +62,7 @@ def _after_assignments(words: Sequence[str], container: Container) -> list[str]:
 
 
 def _script(words: list[str], container: Container) -> tuple[str, list[str]] | None:
-    """The text and the arguments of the shell script that the command runs, if it is at hand."""
+    """The text and the arguments of the shell script that the command runs, if it is readable."""
     for at, word in enumerate(words):
         if posixpath.basename(word) not in _SHELLS:
             continue

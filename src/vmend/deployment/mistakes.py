@@ -1,7 +1,7 @@
 """Ways to write a container's command that `vllm serve` rejects, though the meaning is plain.
 
-We read past them, so that the model is checked all the same. A rehearsal then never meets them,
-and they must be reported from here.
+We correct them so that the model is still checked. The rehearsal sees only the corrected command,
+so they are reported from here.
 """
 
 import re
@@ -26,7 +26,7 @@ def entrypoint_repeated(first_word: str) -> Finding:
 
 
 def read_past(words: Sequence[str]) -> tuple[list[str], list[Finding]]:
-    """The words as they were meant, and what vLLM would reject in them as they stand."""
+    """The corrected words, and a finding for each mistake that vLLM would reject."""
     meant: list[str] = []
     joined = []
     for word in words:

@@ -117,7 +117,7 @@ def split_model(
 
 
 def _positional(words: Sequence[str]) -> int | None:
-    """The place of the first word that is surely no flag's value."""
+    """The index of the first word that cannot be a flag's value."""
     owed = 0  # how many values the last flag may still take
     for at, word in enumerate(words):
         if is_flag(word):
@@ -132,7 +132,7 @@ def _positional(words: Sequence[str]) -> int | None:
 
 
 def _last_resort(words: Sequence[str], base: Path) -> int | None:
-    """The place of a model that follows a list of values, or a switch that we do not know."""
+    """The index of a model that follows a list of values, or a switch that we do not know."""
     for at in reversed(range(1, len(words))):
         word, before = words[at], words[at - 1]
         if is_flag(word) or (is_flag(before) and _PATH.search(flag_name(before))):

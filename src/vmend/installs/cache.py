@@ -1,6 +1,6 @@
 """The releases in the user's cache: one virtualenv each, in a folder named after the release.
 
-Work in progress has a hidden name and is renamed when it is whole, so a release's folder is
+An install in progress has a hidden name and is renamed when done, so a release's folder is
 either complete or absent.
 """
 
@@ -20,7 +20,7 @@ from vmend.knowledge import releases
 
 
 def cache_folder() -> Path:
-    """Where vmend keeps what it can make again."""
+    """The folder for files that vmend can recreate."""
     if chosen := os.environ.get("VMEND_CACHE_DIR"):
         return Path(chosen).expanduser().absolute()
     xdg = Path(os.environ.get("XDG_CACHE_HOME", ""))
@@ -57,7 +57,7 @@ def remove(release: str) -> None:
 
 
 def evict(release: str, scratch: Path) -> None:
-    """Move the release, if it is there, into a workspace, with which it will be deleted."""
+    """Move the release, if cached, into a scratch folder, so that it is deleted with that."""
     if (engines_folder() / release).exists():
         (engines_folder() / release).rename(scratch / "evicted")
 

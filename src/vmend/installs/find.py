@@ -1,4 +1,4 @@
-"""From the value of `--vllm` to an installed vLLM."""
+"""Resolve the value of `--vllm` to an installed vLLM."""
 
 import os
 import re
@@ -27,7 +27,7 @@ def find_install(spec: str | None = None) -> Install:
 
 
 def install_at_hand(release: str) -> Install | None:
-    """That release, if it can be had without a download."""
+    """That release, if it is available without a download."""
     vllm = cache.cached_install(release) or install_here() or _install_on_path()
     return vllm if vllm and releases.parse_release(vllm.version) == release else None
 
@@ -40,7 +40,7 @@ def _release_install(release: str) -> Install:
 
 
 def _unless_hidden(vllm: Install) -> Install:
-    """A vLLM on PYTHONPATH is the one that the release's interpreter will import."""
+    """Return the vLLM on PYTHONPATH, if any: the interpreter imports it, not the cached one."""
     folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     if not any(os.path.isfile(f"{folder}/vllm/__init__.py") for folder in folders):
         return vllm
@@ -68,7 +68,7 @@ def _install_on_path() -> Install | None:
     python = _python_behind(Path(script)) if script else None
     try:
         return install_of(python) if python else None
-    except UsageError:  # a script that outlived its environment
+    except UsageError:  # the script's environment was deleted
         return None
 
 

@@ -158,7 +158,7 @@ def _run(
     variables: Mapping[str, str],
     on_line: OnLine = None,
 ) -> subprocess.CompletedProcess[str]:
-    """Run a command away from the user's project and its settings, and outlive its children."""
+    """Run a command outside the user's project and its settings; kill its group if interrupted."""
     with subprocess.Popen(
         command,
         cwd=environment.parent,
@@ -186,7 +186,7 @@ def _run(
 
 
 def _cause(run: subprocess.CompletedProcess[str]) -> str:
-    """uv's complaint, which is drawn as a tree, on one line."""
+    """uv's error, which it prints as a tree, joined into one line."""
     complaint = re.split(r"\u00d7|\berror:", run.stdout, maxsplit=1)[-1]
     text = " ".join(re.sub(r"[\u2500-\u25ff]", " ", complaint).split())
     return text[:600] or f"uv ended with status {run.returncode}"

@@ -38,7 +38,7 @@ class Family(NamedTuple):
     drafter_names: tuple[str, str] | None = None
     head_in_layer_lists: bool = False  # the config's per-layer lists must cover the head too
     also_quantizes: tuple[str, ...] = ()  # endings of modules that most families leave unquantized
-    other_root: str | None = None  # may stand in front of `model.`, and vLLM still reads the names
+    other_root: str | None = None  # a prefix before `model.` that vLLM also accepts
     skips_unknown_tensors: bool = False  # its loader does not raise on them
     keys_as_values: bool = False  # some layers have no v_proj
 

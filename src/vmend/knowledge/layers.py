@@ -60,7 +60,7 @@ class Layer(NamedTuple):
 
 
 def layer_of(module: str, stored: Container[str] = ()) -> Layer:
-    """The layer that loads this module. One that is stored with no partner is not fused."""
+    """The layer that loads this module. It is not fused if no other shard of it is stored."""
     block, experts, _ = module.partition(".experts.")
     if experts:
         return Layer(block + ".experts")
@@ -77,7 +77,7 @@ def layer_of(module: str, stored: Container[str] = ()) -> Layer:
 
 def group_layers(modules: Iterable[str], stored: Container[str]) -> dict[Layer, list[str]]:
     layers: dict[Layer, list[str]] = {}
-    experts: dict[str, list[str]] = {}  # nine modules in ten of a large model take this shortcut
+    experts: dict[str, list[str]] = {}  # a fast path: 90% of a large model's modules are experts
     for module in modules:
         block, is_expert, _ = module.partition(".experts.")
         if is_expert and block in experts:

@@ -39,13 +39,13 @@ def pythons(release: str) -> range:
 
 def requirements(release: str) -> list[str]:
     # Before 0.31.0 vLLM set no upper bound on transformers, and later ones break its multimodal
-    # processors. They get the bound that 0.31.0 chose for itself.
+    # processors. For those releases we apply the bound that 0.31.0 declares.
     bounds = ["transformers<5.18"] if _is_before(release, "0.31") else []
     return [f"vllm=={release}", *bounds]
 
 
 def replacements(release: str) -> list[str]:
-    """What goes in afterwards, over the release's own pins."""
+    """Packages to install after the release, overriding its own pins."""
     # These pin FlashInfer 0.6.16.post3, which Python cannot import before 3.12.
     affected = _is_before(release, "0.29") and not _is_before(release, "0.27")
     return ["flashinfer-python==0.6.16.post4"] if affected else []

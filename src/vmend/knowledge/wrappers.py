@@ -16,7 +16,7 @@ _RENAMED_TWICE = re.compile(r"model\.(language_model\.)(?:language_model|visual)
 
 
 def stray_part(name: str) -> str | None:
-    """What is out of place in this name, whatever the model."""
+    """The part of this name that a tool added and that no model expects."""
     if leading := _LEADING.match(name):
         return leading[0]
     inside = _INSIDE.search(name) if "._" in name else _RENAMED_TWICE.match(name)

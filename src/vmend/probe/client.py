@@ -31,7 +31,7 @@ class Answer:
             return None
 
     def complaint(self) -> str:
-        """The status, with the server's own words for what went wrong."""
+        """The HTTP status, with the server's error message."""
         detail = self.json()
         for key in ("error", "message", "detail"):
             if isinstance(detail, dict) and key in detail:

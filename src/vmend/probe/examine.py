@@ -17,7 +17,7 @@ PROMPTS = (
     "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12,",
 )
 TOKENS = 64
-# A head with unset weights is right by chance alone; a weak but real one, a third of the time.
+# Unloaded head weights give chance-level acceptance; a weak but real head gives about a third.
 LEAST_ACCEPTANCE = 0.05
 LEAST_DRAFTS = 20
 
@@ -27,7 +27,7 @@ class _Task:
     name: str
     path: str
     request: Callable[[str], dict[str, Any]]
-    numbers: Callable[[Any], Any]  # picks the model's own numbers out of an answer
+    numbers: Callable[[Any], Any]  # extracts the model's output values from a response
 
 
 _GENERATE = {"max_tokens": TOKENS, "temperature": 0, "logprobs": 0, "ignore_eos": True}
@@ -56,7 +56,7 @@ _TASKS = (
 
 @dataclass
 class Probe:
-    """What a server showed. None stands for what could not be seen."""
+    """The results of probing a server. None means that a value could not be observed."""
 
     url: str
     healthy: bool = False

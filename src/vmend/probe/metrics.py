@@ -64,7 +64,7 @@ def read_acceptance(exposition: str) -> Acceptance | None:
 
 
 def _samples(exposition: str) -> Iterator[Sample]:
-    """Line by line, so that one that does not parse costs only itself."""
+    """Parse line by line, so that a malformed line does not lose the others."""
     for line in exposition.splitlines():
         if line.startswith(_PREFIX):
             with suppress(ValueError):

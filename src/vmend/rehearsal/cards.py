@@ -1,4 +1,4 @@
-"""From the value of `--gpu` to a card."""
+"""Resolve the value of `--gpu` to a card."""
 
 from dataclasses import replace
 

@@ -26,7 +26,7 @@ class _LostError(Exception):
 
 
 class Rehearser:
-    """vLLM is imported in the background from the moment that this is made."""
+    """A client of the worker, which starts importing vLLM in the background on construction."""
 
     def __init__(self, vllm: Install, card: Card, environment: Mapping[str, str]) -> None:
         self._vllm, self._card, self._environment = vllm, card, environment
@@ -60,14 +60,14 @@ class Rehearser:
         assert self._server.stdin is not None
         try:
             if not self._ready:
-                # A first import, with no bytecode, is slow however short the limit is.
+                # The first import has no bytecode and is slow, so allow it at least ten minutes.
                 greeting = self._read(max(limits["seconds"], 600))
                 if "cannot_start" in greeting:
                     self._cannot_start = Ledger.loads(greeting["cannot_start"])
                     self.close()
                     return [self._cannot_start]
                 self._ready = True
-            with contextlib.suppress(BrokenPipeError):  # reading tells what became of it
+            with contextlib.suppress(BrokenPipeError):  # the read below reports a dead worker
                 self._server.stdin.write(json.dumps([vars(request), limits]).encode() + b"\n")
             return [Ledger.loads(text) for text in self._read(None)["ledgers"]]
         except _LostError as error:
@@ -77,7 +77,7 @@ class Rehearser:
             self.close()
             return [lost]
         except BaseException:
-            self.close()  # an answer may still come, and must not be taken for the next one
+            self.close()  # a late answer must not be read as the next request's
             raise
 
     def close(self) -> None:
@@ -102,7 +102,7 @@ class Rehearser:
 
 
 def _last_line(chunks: list[bytes]) -> bytes | None:
-    """The answer, past anything that the interpreter printed as it started."""
+    """The worker's answer, skipping anything that the interpreter printed at start-up."""
     return b"".join(chunks).rpartition(b"\0")[2] if any(b"\0" in c for c in chunks) else None
 
 

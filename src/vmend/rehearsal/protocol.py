@@ -1,6 +1,6 @@
-"""What a rehearsal is asked and what it saw: the schema that both sides share.
+"""A rehearsal's request and its results: the schema that client and worker share.
 
-Facts only, and the standard library only, since vLLM's interpreter imports this too.
+It holds facts, not findings, and uses only the standard library: vLLM's interpreter imports it.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ class Slot:
 
 @dataclass
 class Failure:
-    """An exception, and what was in hand where it was raised."""
+    """An exception, with the tensor and parameter being handled where it was raised."""
 
     stage: Stage
     kind: str
@@ -67,7 +67,7 @@ class Parameter:
     written: int  # bytes
     writers: list[str] = field(default_factory=list)
     casts: dict[str, Slot] = field(default_factory=dict)  # writers copied in from another dtype
-    zeroed: bool = False  # vLLM starts it at zero, as it does padding
+    zeroed: bool = False  # vLLM initializes it to zero, as it does for padding
     is_buffer: bool = False
     claimed: bool = False  # vLLM's loader says that it loaded this
     shared: bool = False  # replaced by the target's after loading
@@ -78,7 +78,7 @@ class Module:
     """A module that has a quant method."""
 
     method: str
-    prefix: str = ""  # the name that the quant config was asked about
+    prefix: str = ""  # the name that vLLM passed to the quant config
     kernel: str = ""
     experts: int = 0
     gated: bool = True  # whether its experts have a gate projection
@@ -101,7 +101,7 @@ class Model:
     fused: dict[str, list[str]] = field(default_factory=dict)  # qkv_proj -> q_proj, ...
     # (in a checkpoint, in vLLM), for the parts of names that the model's mapper replaces.
     renamed: list[list[str]] = field(default_factory=list)
-    used: list[str] = field(default_factory=list)  # every other tensor was passed over
+    used: list[str] = field(default_factory=list)  # the loader skipped every other tensor
     # The share that was read of each tensor that was not read whole.
     read_partly: dict[str, float] = field(default_factory=dict)
     # Layer number -> the earlier, identical layer that was rehearsed in its place.
@@ -135,12 +135,12 @@ class Ledger:
 
     rank: int = 0
     layout: Parallelism = field(default_factory=Parallelism)
-    stage: Stage = Stage.CONFIG  # the one under way
+    stage: Stage = Stage.CONFIG  # the stage in progress
     finished: list[Stage] = field(default_factory=list)  # the stages that ran to their end
     models: list[Model] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     weight_bytes: int = 0
-    left_out: list[str] = field(default_factory=list)  # what the rehearsal passed over, and why
+    left_out: list[str] = field(default_factory=list)  # what the rehearsal skipped, and why
     lost: str | None = None  # why the process ended early, if it did
     log: str = ""
     schema: int = SCHEMA

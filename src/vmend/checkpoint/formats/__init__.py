@@ -41,7 +41,7 @@ def read_quantization(documents: Documents, stored: Mapping[str, bool]) -> Quant
 
 
 def declared_places(documents: Documents) -> Iterator[Place]:
-    """Every block of settings, the one that wins first. An empty block still hides the rest."""
+    """Every block of settings, in vLLM's order. vLLM uses the first, even if it is empty."""
     for place in (*_PLACES, *(Place(file, ()) for file in _BY_SIDE_FILE)):
         if place.exists(documents):
             yield place

@@ -82,7 +82,7 @@ class AutoRound(Quantization):
         return named(layer.prefix) if by_shards is False else by_shards
 
     def _matches_later(self, layer: Layer, entries: Entries) -> bool:
-        # The end of a name, and the name of any one expert.
+        # Also match an entry that is the end of the name, or that names any one expert.
         by_ending = any(map(entries.has_ending_of, (layer.prefix, *layer.unfused)))
         return by_ending or (layer.is_experts and layer.prefix in entries.about_experts)
 

@@ -36,8 +36,8 @@ class Awq(Quantization):
 
     @cached_property
     def _entries(self) -> Entries:
-        # The first entry that an edit adds ends vLLM's look at the dtypes, so the edit starts
-        # from what that look finds. Single experts never match the layer that holds them.
+        # Once the list has an entry, vLLM no longer checks the stored dtypes, so start from the
+        # modules stored unquantized. An entry for a single expert never matches its MoE layer.
         found = (name for name, quantized in self.stored.items() if not quantized)
         return Entries(self.exclusions or (name for name in found if ".experts." not in name))
 

@@ -31,7 +31,7 @@ EXCLUSION_KEYS = (
 
 
 class Place(NamedTuple):
-    """Where a block of quantization settings lies."""
+    """The file and the keys at which a block of quantization settings is stored."""
 
     file: str
     path: tuple[str, ...]
@@ -48,7 +48,7 @@ class Place(NamedTuple):
 
 
 def agreed(answers: Iterable[bool]) -> bool | None:
-    """The answer of a fused layer's shards; None if they differ, which makes vLLM raise."""
+    """The value that all shards of a fused layer share; None if they differ (vLLM raises)."""
     distinct = set(answers)
     return distinct.pop() if len(distinct) == 1 else None
 
@@ -61,7 +61,7 @@ def regex_for(layer: Layer) -> str:
 
 
 class Quantization:
-    """A quant method that we know by name only. Each format that we know more of extends it."""
+    """A quant method known by name only. Each format whose rules we model is a subclass."""
 
     name: str
     methods: ClassVar[tuple[str, ...]] = ()  # the values of `quant_method` that select this class
@@ -111,7 +111,7 @@ class Quantization:
         return by_name or bool(self.skips(layer)) or self._matches_later(layer, self._entries)
 
     def skipped_from(self, layer: Layer) -> Change | None:
-        """The first release to spare this layer, if stored in 16 bits, and why it does."""
+        """The first release that builds this layer unquantized if stored in 16 bits, and why."""
         return None
 
     def must_skip(self, layer: Layer) -> bool:
@@ -151,7 +151,7 @@ class Quantization:
             yield f"`{self.exclusion_key}` must hold only strings"
 
     def try_regexes(self) -> None:
-        """Ask about every layer, so that `regexes.unusable` is complete."""
+        """Match every layer against the exclusions, so that `regexes.unusable` is complete."""
         for layer in self._layers if self._uses_regexes else ():
             self.skips(layer)
 
@@ -194,13 +194,13 @@ class Quantization:
         """This format over edited documents, from which further edits can be made."""
         return type(self)({**self.documents, **changes}, self.place, self.stored)
 
-    # What a format defines
+    # Methods that each format overrides
 
     def _matches(self, layer: Layer, entries: Entries) -> bool | None:
         return False
 
     def _matches_later(self, layer: Layer, entries: Entries) -> bool:
-        """What only some releases, or some models, match as well."""
+        """Whether the entries match in a way that only some releases or some models support."""
         return False
 
     def _leaves_out(self, layer: Layer) -> bool | None:
@@ -216,7 +216,7 @@ class Quantization:
         if edit.added or edit.removed:
             block[self.exclusion_key] = edit.apply(self._entries.all)
 
-    # The workings
+    # Helpers
 
     @cached_property
     def _entries(self) -> Entries:
@@ -224,7 +224,7 @@ class Quantization:
 
     @cached_property
     def _renamed_entries(self) -> Entries:
-        """Those that a model renames along with its modules."""
+        """The entries that a model renames along with its modules."""
         return Entries(entry for entry in self._entries.all if not is_regex(entry))
 
     @cached_property
@@ -262,7 +262,7 @@ class Quantization:
             entries = []
         if asked is None:
             return entries
-        # The checkpoint's name does not reach this layer, so name it as vLLM does.
+        # No entry with the checkpoint's name matches this layer, so use vLLM's name.
         seen = layer._replace(prefix=asked)
         if entries and self._matches(seen, Entries(entries)):
             return entries

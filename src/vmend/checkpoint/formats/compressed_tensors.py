@@ -66,7 +66,7 @@ class CompressedTensors(Quantization):
         return agreed(entries.names(name, self.regexes) for name in _names_asked(layer))
 
     def _matches_later(self, layer: Layer, entries: Entries) -> bool:
-        # A regex on the fused name, and experts by the names that their checkpoint gives them.
+        # Also match a regex on the fused name, and the experts' names in the checkpoint.
         return entries.names(
             f"{layer.prefix}.0.w1" if layer.is_experts else layer.prefix, self.regexes
         )
@@ -110,7 +110,7 @@ class CompressedTensors(Quantization):
 
 
 def _names_asked(layer: Layer) -> list[str]:
-    """vLLM asks about the first expert alone, and takes the answer for all."""
+    """vLLM looks up only the first expert, and applies the result to all experts."""
     if layer.is_experts:
         return [f"{layer.prefix}.0.{projection}" for projection in _EXPERT_PROJECTIONS]
     return layer.unfused

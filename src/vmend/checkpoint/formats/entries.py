@@ -1,4 +1,4 @@
-"""An exclusion list. Some name every expert of a model, so none is searched entry by entry."""
+"""An exclusion list, indexed for look-up because some lists name every expert of a model."""
 
 import fnmatch
 import re
@@ -22,10 +22,10 @@ class Entries:
         self.exact = frozenset(self.all)
         self._named: dict[str, bool] = {}
 
-    def names(self, name: str, engine: Regexes) -> bool:
+    def names(self, name: str, regexes: Regexes) -> bool:
         """Whether an entry is the name, or is `re:` and a regex that matches it."""
         if name not in self._named:
-            matches = (engine.match(pattern, name) for pattern in self._regexes)
+            matches = (regexes.match(pattern, name) for pattern in self._regexes)
             self._named[name] = name in self.exact or any(matches)
         return self._named[name]
 
@@ -73,7 +73,7 @@ class Entries:
 
     @cached_property
     def _sorted_globs(self) -> tuple[set[str], list[tuple[str, re.Pattern[str]]]]:
-        """Most globs only say how a name starts."""
+        """Split the globs into plain prefixes, which most are, and compiled patterns."""
         starts, others = set(), []
         for glob in self.globs:
             if glob.endswith("*") and not _GLOB_SIGN.search(glob[:-1]):

@@ -58,7 +58,7 @@ class Fp8(Quantization):
 
     @property
     def _is_hybrid(self) -> bool:
-        """DeepSeek V4 and its kin keep their experts in another format."""
+        """DeepSeek V4 and similar models store their experts in another format."""
         keys = ("moe_quant_algo", "store_dtype", "expert_dtype", "quantized_layers")
         return any(key in self.block for key in keys)
 

@@ -31,7 +31,7 @@ class Gptq(Quantization):
         return first.startswith("-:") or self._leaves_out(layer)
 
     def may_skip(self, layer: Layer) -> bool:
-        # Qwen's drafter takes any rule that mentions it for the whole head.
+        # Qwen's drafter applies any exclusion that contains "mtp" to the whole head.
         whole_head = "mtp" in layer.prefix and any("mtp" in rule for rule in self.exclusions)
         return whole_head or super().may_skip(layer)
 

@@ -51,7 +51,7 @@ class ModelOpt(Quantization):
 
     @staticmethod
     def place_read(documents: Documents, place: Place) -> Place:
-        """Mixed precision without its map of layers falls through to the side file."""
+        """vLLM reads the side file if a mixed-precision block lacks its map of layers."""
         block = place.block(documents)
         mixed = str(block.get("quant_algo")).upper() == MIXED
         if mixed and "quantized_layers" not in block and SIDE_FILE in documents:
@@ -127,7 +127,7 @@ class ModelOpt(Quantization):
         algos = self._algos_by_layer
         if name in algos or not layer.is_experts:
             return algos.get(name, set())
-        # Unlisted experts take after whatever else of their block is listed.
+        # Unlisted experts get the settings of any other listed module of their block.
         block = name.removesuffix("experts")
         return next((algos[other] for other in algos if other.startswith(block)), set())
 

@@ -1,4 +1,4 @@
-"""Regexes from a config, matched with the engine that vLLM uses but never for long."""
+"""Regexes from a config, matched with the same regex library as in vLLM, under a time limit."""
 
 import math
 import re
@@ -21,7 +21,7 @@ _MAX_SECONDS_IN_ALL = 5 * MAX_REGEX_SECONDS
 class Regexes:
     """A regex that is invalid or too slow matches nothing, and is listed in `unusable`.
 
-    After one that is too slow none matches, or a list of them would still take for ever.
+    After one is too slow, none matches: a list of slow regexes would otherwise take too long.
     """
 
     def __init__(self, *, invalid_is_harmless: bool = False) -> None:
@@ -44,7 +44,7 @@ class Regexes:
             found = find(name, timeout=MAX_REGEX_SECONDS) is not None
         except (TimeoutError, MemoryError):
             found, self._spent[pattern] = False, math.inf
-        # Only slow matches count, so that no model is too large for a sound regex.
+        # Count only slow matches, so that a normal regex stays under the limit on any model.
         excess = max(0, time.thread_time() - began - _USUAL_MATCH_SECONDS)
         self._spent[pattern] += excess
         self._spent_in_all += excess
@@ -54,7 +54,7 @@ class Regexes:
         return found
 
     def try_match(self, pattern: str, name: str, *, whole: bool = False) -> bool:
-        """For text that vLLM does not take for a regex, so that it is never held unusable."""
+        """Match text that vLLM does not treat as a regex. It is never listed in `unusable`."""
         if self._guesses is None:
             self._guesses = Regexes()
         with suppress(InputError):

@@ -59,6 +59,6 @@ class Quark(Quantization):
         return agreed(entries.names(name, self.regexes) for name in layer.unfused)
 
     def _matches_later(self, layer: Layer, entries: Entries) -> bool:
-        # The fused name, and the name of any one expert.
+        # Also match an entry with the fused name, or with the name of any one expert.
         one_expert = layer.is_experts and f"\n{layer.prefix}." in f"\n{entries.about_experts}"
         return one_expert or entries.names(layer.prefix, self.regexes)

@@ -21,7 +21,7 @@ class Storage(NamedTuple):
     axes: Literal["usual", "gptq", "awq"] = "usual"
 
     def wanted_scale(self, matrix: Tensor, parts: Parts) -> tuple[Tensor, tuple[int, int]] | None:
-        """The module's scale and the shape that it should have, if it has another."""
+        """The module's scale and its expected shape, if the stored shape differs."""
         scale = next((parts[name] for name in WEIGHT_SCALES if name in parts), None)
         outputs, inputs = self.block
         if not (scale and outputs and inputs) or len(matrix.shape) != 2:

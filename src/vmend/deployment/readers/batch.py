@@ -38,5 +38,5 @@ def _entry(item: object, number: int, base: Path) -> Entry:
 def _words(args: object) -> tuple[str, ...]:
     if not isinstance(args, list):
         raise InputError('"args" must be a list')
-    # A number or an object is what the user would have typed, without the quotes.
+    # Pass a number or an object as its JSON text, as the user would type it on a command line.
     return tuple(arg if isinstance(arg, str) else json.dumps(arg) for arg in args)

@@ -26,7 +26,7 @@ _WORKING_DIR = "/vllm-workspace"  # of the official images
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves scalars as they were typed, and looks through the tags `!override` and `!reset`."""
+    """Keeps scalars as they were written, and ignores the tags `!override` and `!reset`."""
 
     def untagged(self, node: yaml.Node) -> Any:
         if isinstance(node, yaml.MappingNode):

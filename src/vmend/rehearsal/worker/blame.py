@@ -1,4 +1,4 @@
-"""Turn an exception into a Failure. Whose it is follows from where it was raised."""
+"""Turn an exception into a Failure. Where it was raised tells if it is a rehearsal limit."""
 
 import dis
 import linecache
@@ -19,11 +19,11 @@ NEEDS_HARDWARE = [
     *("triton", "triton_kernels", "huggingface_hub.file_download"),
     *("vllm.third_party", "vllm.distributed.device_communicators", "vllm.device_allocator"),
 ]
-_OFFLINE = ("LocalEntryNotFoundError", "OfflineModeIsEnabled")  # the Hub's, which we cut off
+_OFFLINE = ("LocalEntryNotFoundError", "OfflineModeIsEnabled")  # the Hub is offline here
 _ASKS_FOR_THE_DEVICE = re.compile(r"is_cuda|\.device\b|is_pinned|cuda\.is_available|data_ptr")
 _MAX_TEXT = 2000
 
-# No kernel runs, so activations are made up. The function that last read one may raise over it.
+# No kernel runs, so activations are fake. An error in the frame that last read one is ours.
 last_to_read_a_value: FrameType | None = None
 
 
@@ -54,7 +54,7 @@ def is_ours(error: BaseException) -> bool:
 
 
 def locals_of(error: BaseException, innermost: int | None = None) -> Iterator[Any]:
-    """What vLLM had in hand, from the innermost call outwards."""
+    """The local variables of the frames outside torch and vmend, innermost first."""
     theirs = [frame for frame, _ in _frames(error) if _package(frame) not in ("torch", "vmend")]
     for frame in theirs[::-1][:innermost]:
         yield from list(frame.f_locals.values())
@@ -70,8 +70,8 @@ def _is_ours(error: BaseException) -> bool:
         return False
     innermost = _module(frames[-1][0])
     if innermost.startswith("vmend.rehearsal.worker.tensors"):
-        # torch's own complaints about shapes and dtypes surface here. A kernel that the CPU
-        # lacks does too, but so does the same for vLLM's meta tensors, which is real.
+        # torch's shape and dtype errors are raised here, and are real. So is NotImplementedError
+        # for vLLM's meta tensors; for a missing CPU kernel it is a limit of the rehearsal.
         if isinstance(error, NotImplementedError):
             return "Meta" not in str(error)
         if not isinstance(error, (RuntimeError, IndexError, TypeError, ValueError)):
@@ -92,14 +92,14 @@ def _source(frame: FrameType, line: int) -> str:
 
 
 def _is_unimportable(error: BaseException) -> bool:
-    """A package that was written for another Python fails so on any machine."""
+    """Whether a package needs another Python version. That import fails on any machine."""
     frames = _frames(error)
     at_import = bool(frames) and frames[-1][0].f_code.co_name == "<module>"
     return at_import and isinstance(error, TypeError) and "subscriptable" in str(error)
 
 
 def _raised_by_native_code(error: BaseException) -> bool:
-    """torch's operators pass through our frames, so this is a kernel library's extension."""
+    """Whether a kernel library's extension raised. torch's operators raise in our frames."""
     last = error.__traceback__
     while last is not None and last.tb_next is not None:
         last = last.tb_next
@@ -122,7 +122,7 @@ def _chain(error: BaseException) -> list[BaseException]:
 
 
 def _import_context(error: BaseException) -> BaseException | None:
-    """A failed import is the cause of what is raised in its place, said so or not."""
+    """The failed import during whose handling this was raised, even without `raise from`."""
     return error.__context__ if isinstance(error.__context__, ImportError) else None
 
 

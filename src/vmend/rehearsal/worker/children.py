@@ -98,7 +98,7 @@ def run_all(
             running.append(Child(waiting.pop(0), scratch))
         ready = select.select([parent, *(child.exited for child in running)], [], [], 0.1)[0]
         if parent in ready:
-            raise EOFError  # it says nothing while it waits, so it is gone
+            raise EOFError  # the client sends nothing while it waits, so it has exited
         for child in list(running):
             broken_limit = None if child.exited in ready else child.broken_limit(limits)
             if child.exited in ready or broken_limit:

@@ -1,4 +1,4 @@
-"""One rank of any world size, alone: torch's fake process group, and no NCCL."""
+"""Run one rank of any world size alone, with torch's fake process group and no NCCL."""
 
 import os
 from typing import Any
@@ -50,7 +50,7 @@ def _drop_queues(parallel_state: Any) -> None:
 
 
 class _SilentNccl:
-    """Its callers allocate the outputs, so only `all_reduce` has anything to return."""
+    """A no-op NCCL communicator. Callers allocate the outputs, so only `all_reduce` returns one."""
 
     disabled = False
     available = True

@@ -8,7 +8,7 @@ from vmend.rehearsal.worker.seams import UnrehearsableError, after_import, answe
 
 
 class NoNetworkError(UnrehearsableError, OSError):
-    """An OSError too, so that code which copes without a network does so here."""
+    """Also an OSError, so that code with an offline fallback uses it."""
 
 
 def isolate(scratch: str) -> None:

@@ -26,7 +26,7 @@ def prepare(card: Card, scratch: str) -> None:
     machine = machine_of(card)
     machine.install(card, os.path.dirname(spec.origin), scratch)
 
-    # These import torch, which had to wait for the vendor's stand-ins.
+    # These import torch, which must come after the vendor's stand-ins are installed.
     from vmend.rehearsal.worker import blame, collectives
     from vmend.rehearsal.worker.loader import headers
     from vmend.rehearsal.worker.steps import config
@@ -46,7 +46,7 @@ def prepare(card: Card, scratch: str) -> None:
 
 
 def import_ahead(names: Iterable[str]) -> None:
-    """Import what an earlier rehearsal had to, so that later ones start with it."""
+    """Import the modules that an earlier rehearsal needed, so that later forks inherit them."""
     for name in names:
         # Remote code belongs to one checkpoint.
         if name not in sys.modules and not name.startswith("transformers_modules"):

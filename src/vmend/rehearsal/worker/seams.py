@@ -1,4 +1,4 @@
-"""Tools for stepping in between vLLM and what lies below it."""
+"""Tools to replace or wrap functions in vLLM and in the libraries below it."""
 
 import importlib
 import sys
@@ -68,7 +68,7 @@ class _ImportHooks:
     ) -> ModuleSpec | None:
         if name not in self.hooks:
             return None
-        # Ask the other finders, so that a patch overlay still gets to serve the module.
+        # Delegate to the other finders, so that a patch overlay can still supply the module.
         others = [finder for finder in sys.meta_path if finder is not self] or [PathFinder]
         spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
         if spec is not None:

@@ -18,14 +18,14 @@ from vmend.report import Stage
 
 def serve(settings_json: str) -> None:
     settings = json.loads(settings_json)
-    # vLLM prints, and remote code may prompt: neither may touch our two pipes.
+    # vLLM prints, and remote code may prompt, so move our two pipes off stdin and stdout.
     requests, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     try:
         prepare(Card(**settings["card"]), settings["scratch"])
     except Exception as error:
-        _say(answers, {"cannot_start": _why_not(error).dumps()})
+        _say(answers, {"cannot_start": _start_up_failure(error).dumps()})
     else:
         with contextlib.suppress(EOFError, BrokenPipeError):
             _say(answers, {"ready": True})
@@ -34,8 +34,8 @@ def serve(settings_json: str) -> None:
     os._exit(0)
 
 
-def _why_not(error: Exception) -> Ledger:
-    """`vllm serve` would trip over its transformers too. Anything else may be our doing."""
+def _start_up_failure(error: Exception) -> Ledger:
+    """An ImportError from transformers is the user's environment; other errors may be our bug."""
     frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
     place = f"{frame.f_globals.get('__name__')}, line {line}"
     if isinstance(error, ImportError) and (error.name or place).startswith("transformers"):
@@ -55,7 +55,7 @@ def _answer_requests(requests: IO[str], answers: IO[str], scratch: Path) -> None
         request, context = Request(**fields), (scratch, Limits(**limits), requests.fileno())
         import_ahead(modules)
         ledgers, modules = run_all([request], *context)
-        # Only vLLM's config knows the layout, so the first rank goes first.
+        # Only vLLM's config gives the parallel layout, so rank 0 runs before the others.
         others = ledgers[0].layout.ranks_that_differ()[1:]
         if others and ledgers[0].models:
             import_ahead(modules if len(others) > 1 else [])
@@ -64,5 +64,5 @@ def _answer_requests(requests: IO[str], answers: IO[str], scratch: Path) -> None
 
 
 def _say(answers: IO[str], message: dict[str, Any]) -> None:
-    answers.write(f"\0{json.dumps(message)}\n")  # NUL marks it off from start-up noise
+    answers.write(f"\0{json.dumps(message)}\n")  # NUL separates it from start-up output
     answers.flush()

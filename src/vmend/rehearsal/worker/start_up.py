@@ -23,7 +23,7 @@ STEPS: tuple[tuple[Callable[[Run], None], tuple[Stage, ...]], ...] = (
 
 
 def rehearse(request: Request, save: Callable[[Ledger], None]) -> None:
-    """`save` is called before each step, so that a crash loses only the step under way."""
+    """`save` is called before each step, so that a crash loses only the current step."""
     ledger = Ledger(rank=request.rank)
     run = Run(request, ledger, ExitStack())
     try:

@@ -18,7 +18,7 @@ class WrongExclusions(PrecisionMismatch):
     """A precision mismatch that the config's exclusions cause."""
 
     modules: tuple[str, ...]
-    # By module, the name that vLLM asked the quantization config about, if a rehearsal saw it.
+    # By module, the prefix that vLLM passed to the quantization config, if a rehearsal saw it.
     prefixes: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 

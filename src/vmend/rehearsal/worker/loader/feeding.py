@@ -1,4 +1,4 @@
-"""Hand a model its tensors, and when one makes its loader raise, go on with the rest."""
+"""Pass tensors to a model's `load_weights`. When one makes it raise, continue with the rest."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ from vmend.report import Stage
 
 # Some loaders end by checking that every parameter was filled.
 _COUNTS_GAPS = re.compile(r"not in the checkpoint|not initialized from|not loaded from")
-_PROOF = 3  # experts that must fail alike before their peers are taken to do the same
+_ENOUGH_FAILURES = 3  # after this many experts fail alike, assume that the rest do
 
 
 class Feeder:
@@ -62,10 +62,10 @@ class Feeder:
     def _culprit(self, error: Exception, pending: list[tuple[str, Stored]]) -> Stored | None:
         handed = {stored.name: stored for _, stored in pending[: self._handed]}
         with unobserved():
-            in_hand = (name for each in _tensors(error) for name in peek(each).origins)
-            name = next((name for name in in_hand if name in handed), None)
+            in_locals = (name for each in _tensors(error) for name in peek(each).origins)
+            name = next((name for name in in_locals if name in handed), None)
         if self._drained:
-            # The loader buffers its input, or is finishing up with its last tensor still in hand.
+            # The loader buffers its input, or raised after its loop with a tensor still in a local.
             return handed[name] if name and name not in self._flow.used else None
         return handed[name] if name else pending[self._handed - 1][1] if self._handed else None
 
@@ -81,17 +81,17 @@ class Feeder:
     def _without_peers(
         self, pending: list[tuple[str, Stored]], culprit: Stored, failure: Failure
     ) -> list[tuple[str, Stored]]:
-        """Restarting a loader is slow, and a layer's experts share one parameter and one fate."""
+        """Skip like experts after a few fail: they share a parameter, and restarts are slow."""
         kind = _kind(culprit)
         self._failed_kinds[kind] += 1
-        if self._failed_kinds[kind] < _PROOF:
+        if self._failed_kinds[kind] < _ENOUGH_FAILURES:
             return pending
         peers = {stored.name for _, stored in pending if _kind(stored) == kind}
         self.failures += [replace(failure, tensor=name) for name in sorted(peers)]
         return [item for item in pending if item[1].name not in peers]
 
     def _give_up(self, failure: Failure) -> None:
-        # An error that comes back without them was never the fault of the tensors blamed for it.
+        # If an error recurs without the tensors blamed for it, they were not its cause.
         rightly = [each for each in self.failures if each.frames != failure.frames]
         self.failures = [*rightly, failure]
         self.reached_the_end = self._drained and bool(rightly) and not failure.ours
@@ -113,7 +113,7 @@ class Feeder:
 
 
 def _tensors(error: Exception, innermost: int | None = None) -> Iterable[torch.Tensor]:
-    # A failed lookup leaves the previous tensor's parameter in hand.
+    # After a KeyError, the local variables still hold the previous tensor's parameter.
     if innermost and isinstance(error, KeyError):
         return []
     return (each for each in blame.locals_of(error, innermost) if isinstance(each, torch.Tensor))

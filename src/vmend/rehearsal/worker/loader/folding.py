@@ -1,4 +1,4 @@
-"""Rehearse one layer of each kind, so that depth costs nothing.
+"""Rehearse one layer of each kind, so that the time does not grow with the number of layers.
 
 Two layers are twins when their tensors agree in name, dtype and shape, and vLLM built them alike.
 A layer with any fault of its own has no twin, and so is rehearsed in full.
@@ -20,8 +20,8 @@ WORTH_FOLDING = 500  # tensors
 
 
 def fold(network: torch.nn.Module, tensors: list[Stored]) -> dict[str, str]:
-    """Put each layer's first twin in its place. Returns layer number -> that twin's number."""
-    # Names do not tell which stack of tensors feeds which stack of modules, so all must agree.
+    """Replace each layer with its first twin. Returns layer number -> that twin's number."""
+    # Names do not tell which stack of tensors loads into which stack of modules, so compare all.
     contents: dict[str, list[Any]] = defaultdict(list)
     for tensor in tensors:
         if parts := split_at_layer(tensor.name):
@@ -38,7 +38,7 @@ def fold(network: torch.nn.Module, tensors: list[Stored]) -> dict[str, str]:
     for stack in stacks:
         for number, first in twins.items():
             if number in stack._modules:
-                stack._modules[number] = _answering_once(stack._modules[first])
+                stack._modules[number] = _with_cached_output(stack._modules[first])
     return twins
 
 
@@ -82,8 +82,8 @@ def _layout(tensors: Iterable[tuple[str, torch.Tensor | None]]) -> tuple[Any, ..
     return tuple((name, t.dtype, t.shape, t.is_meta) for name, t in tensors if t is not None)
 
 
-def _answering_once(layer: torch.nn.Module) -> torch.nn.Module:
-    """The same layer, given inputs of the same shapes, has nothing new to show."""
+def _with_cached_output(layer: torch.nn.Module) -> torch.nn.Module:
+    """Cache the layer's output by input shapes: running it again would find no new fault."""
     if "forward" in vars(layer):
         return layer
     forward = layer.forward

@@ -1,4 +1,4 @@
-"""`safetensors.safe_open`, answered from the header alone."""
+"""A replacement for `safetensors.safe_open` that reads only the header."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ class HeaderOnly:
 
 @contextmanager
 def descriptions_only() -> Iterator[None]:
-    """Have files hand out `Stored` records, so that listing a huge checkpoint is cheap."""
+    """Make files return `Stored` records, not tensors, so listing a huge checkpoint is cheap."""
     HeaderOnly.describe_only = True
     try:
         yield
@@ -108,7 +108,7 @@ def _read_header(path: str) -> tuple[dict[str, Stored], dict[str, str] | None]:
         metadata = header.pop("__metadata__", None)
         return {k: Stored(k, v["dtype"], tuple(v["shape"])) for k, v in header.items()}, metadata
     except (ValueError, TypeError, KeyError, AttributeError):
-        # The file checks report a broken shard. Going on finds the other faults as well.
+        # The file rules report a broken shard. Continue, to find the other faults as well.
         return {}, None
 
 

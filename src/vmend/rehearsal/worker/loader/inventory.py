@@ -1,4 +1,4 @@
-"""Write down what a loaded network holds."""
+"""Record the parameters and modules of a loaded network."""
 
 import inspect
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from vmend.rehearsal.worker.tensors.storage import peek, unobserved
 
 
 def remember_prefixes() -> None:
-    """Embeddings and heads forget the name that they asked the quant config about."""
+    """Record the prefix that embeddings and LM heads pass to the quant config but do not keep."""
 
     def remembering(init: Any, layer: Any, *args: Any, **kwargs: Any) -> None:
         init(layer, *args, **kwargs)

@@ -17,7 +17,7 @@ from vmend.report import Stage
 
 
 class Watcher:
-    """Errors are recorded and swallowed, so that one rehearsal meets all of them."""
+    """Errors are recorded and suppressed, so that one rehearsal finds all of them."""
 
     def __init__(self, ledger: Ledger, *, fold: bool) -> None:
         self.networks: list[tuple[torch.nn.Module, Model]] = []
@@ -74,7 +74,7 @@ class Watcher:
         return loaded
 
     def _account(self) -> None:
-        """Done as late as this, because online quantization finishes its loading late."""
+        """Record what was loaded. This runs late, since online quantization ends its load late."""
         (network, model), flow, Flow.current = self.networks[-1], Flow.current, None
         assert flow is not None
         inventory.take_inventory(network, model)

@@ -13,12 +13,12 @@ from vmend.knowledge.cards import Card
 
 
 class Cards(Protocol):
-    CARDS: Mapping[str, Card]  # by short name; the first of each capability stands for it
+    CARDS: Mapping[str, Card]  # by short name; a capability selects the first card that has it
 
     def local_card(self) -> Card | None: ...
 
     def spelling(self, name: str) -> str:
-        """A card's name or capability, reduced so that the ways to write it are equal."""
+        """A card's name or capability, normalized so that different spellings compare equal."""
 
 
 class Machine(Protocol):

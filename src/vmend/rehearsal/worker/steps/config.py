@@ -1,4 +1,4 @@
-"""The user's flags, through the parser and the config of `vllm serve`."""
+"""Parse the user's flags and build the VllmConfig, as `vllm serve` does."""
 
 import argparse
 import functools
@@ -38,7 +38,7 @@ def _reject(parser: argparse.ArgumentParser, message: str) -> NoReturn:
 
 
 def inspect_models_in_process() -> None:
-    """vLLM uses a subprocess to keep CUDA out of its own. We have none to keep out."""
+    """vLLM inspects models in a subprocess to avoid initializing CUDA. There is no CUDA here."""
 
     def run(inspect: Callable[[], Any]) -> Any:
         try:
@@ -72,7 +72,7 @@ def _engine_config(request: Request, ledger: Ledger) -> Any:
     _read_plainly(args, ledger)
     _stay_on_this_machine(args, ledger)
     args.enforce_eager = True
-    # These talk to the driver themselves, and have no bearing on the weights.
+    # These features call the driver directly, and do not affect the weights.
     args.disable_custom_all_reduce = True
     args.enable_sleep_mode = args.enable_cumem_allocator = False
     engine_args = locate("AsyncEngineArgs", "vllm.engine.arg_utils").from_cli_args(args)
@@ -115,7 +115,7 @@ def _stay_on_this_machine(args: argparse.Namespace, ledger: Ledger) -> None:
 
 
 def _read_plainly(args: argparse.Namespace, ledger: Ledger) -> None:
-    """Only the default loader's lazy reader goes through `safe_open`, where we stand."""
+    """Use the default loader's lazy reader: only it calls `safe_open`, which we replace."""
     if args.load_format in _FAST_READERS:
         ledger.left_out.append(f"the {args.load_format} reader")
         args.load_format, args.model_loader_extra_config = "safetensors", {}

@@ -1,4 +1,4 @@
-"""The forward pass that vLLM runs to size its memory, for target and drafter."""
+"""vLLM's memory-profiling forward pass, for the target and the drafter."""
 
 import torch
 
@@ -22,7 +22,7 @@ def forward(run: Run) -> None:
     except Exception as error:
         if multimodal is None or multimodal.skip_mm_profiling or not blame.is_ours(error):
             raise
-        # A limit of ours in the encoder need not hide a fault in the language model.
+        # The rehearsal's limit may be in the encoder: skip that, and still run the language model.
         multimodal.skip_mm_profiling = True
         profile_run()
         ledger.left_out.append("the multimodal encoder's forward pass")

@@ -29,7 +29,7 @@ def _worker(config: Any, rank: int) -> Any:
         if config.model_config.is_moe:
             parallel.data_parallel_rank = replica
         else:
-            # As in vLLM's engine: the replicas of a dense model know nothing of each other.
+            # As in vLLM's engine, each data-parallel replica of a dense model is independent.
             parallel.data_parallel_size = parallel.data_parallel_size_local = 1
     return locate("Worker", "vllm.v1.worker.gpu_worker")(
         config,

@@ -1,4 +1,4 @@
-"""What the steps of one rehearsal hand on to each other."""
+"""The state that the steps of one rehearsal share."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass

@@ -10,13 +10,13 @@ from vmend.rehearsal.worker.seams import UnrehearsableError, after_import, wrap
 from vmend.rehearsal.worker.tensors.devices import CudaOnCpu
 from vmend.rehearsal.worker.tensors.shapes import by_shape, tensors_in
 
-# Many are plain Python, where faults such as a missing package hide. Those we run.
+# Operators written in Python. We run them, since they can raise, as for a missing package.
 _PYTHON_BODIES: dict[str, Callable[..., Any]] = {}
 
 
 def run(mode: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not tensors_in((args, kwargs)):
-        return op(*args, **kwargs)  # a question about the build, which the wheel can answer
+        return op(*args, **kwargs)  # a query about the build, which needs no GPU
     if "view_from_cpu" in op.name():
         return args[0]
     if op.name() in _PYTHON_BODIES:
@@ -43,7 +43,7 @@ def _remember_body(
 
 
 def _keep_the_dispatcher(torch_utils: Any) -> None:
-    """Newer releases call some bodies directly, which would cost us their shape rules."""
+    """Newer releases call some ops' bodies directly. Undo that: we need the ops' shape rules."""
 
     def registered_op(bypass: Any, op_name: str, op_func: Any, target_lib: Any = None) -> Any:
         return getattr(getattr(torch.ops, (target_lib or torch_utils.vllm_lib).ns), op_name)

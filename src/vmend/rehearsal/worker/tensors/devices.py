@@ -25,7 +25,7 @@ def _on_cpu(device: Any) -> Any:
 
 
 class CudaOnCpu(TorchFunctionMode):
-    # Kernel wrappers check their inputs' device. While this is set, they are told "cuda".
+    # Kernel wrappers check their inputs' device. While this is set, tensors report "cuda".
     disguise = False
 
     in_forward = False
@@ -59,6 +59,6 @@ def _is_torch(frame: Any) -> bool:
 
 
 def install() -> None:
-    # `with torch.device("cuda")` fills in the device below our mode, where we would not see it.
+    # `with torch.device("cuda")` adds the device argument after our mode has run, unseen by it.
     context = torch.utils._device.DeviceContext
     wrap(context, "__init__", lambda init, self, device: init(self, _on_cpu(device)))

@@ -57,7 +57,7 @@ def _for_real(op: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _decomposed(op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """In inference mode `to`, `reshape` and the like arrive whole, and may hide a copy."""
+    """Inference mode does not decompose `to`, `reshape` and the like, which may contain a copy."""
     with HollowOps():
         return op.decompose(*args, **kwargs)
 
@@ -185,7 +185,7 @@ def _product(op: Any, /, *args: Any, **kwargs: Any) -> torch.Tensor:
         raise RuntimeError(
             f"expected mat1 and mat2 to have the same dtype, but got: {left.dtype} != {right.dtype}"
         )
-    # A CPU is slow at 16-bit products, and those are the model's, whose values mean nothing here.
+    # Skip 16-bit matmuls: they are slow on a CPU, and only the model's fake values use them.
     in_model = left.dtype.itemsize < 4 and not left.is_meta
     return by_shape(op, args, kwargs) if in_model else _compute(op, *args, **kwargs)
 

@@ -39,7 +39,7 @@ class _Input:
     value: float
 
 
-# Meta kernels are slow Python, and a model asks the same questions of each layer and expert.
+# Cached: meta kernels are slow Python, and every layer and expert repeats the same calls.
 _ANSWERS: dict[Any, Any] = {}
 
 

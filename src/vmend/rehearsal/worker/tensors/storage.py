@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 SMALL = 1 << 14  # elements; up to here a new tensor is real
-AFFORDABLE = 1 << 19  # elements; up to here what comes of real tensors is computed
+AFFORDABLE = 1 << 19  # elements; up to here an operator on real tensors is really computed
 _UNRESERVED = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)
 
 
 class Note:
-    """Kept on the storage, so that every view of it shares one."""
+    """Facts about a tensor, kept on its storage so that all views share them."""
 
     __slots__ = ("casts", "hollow", "origins", "regions", "stored", "value", "writers", "zeroed")
 
@@ -46,7 +46,7 @@ def note(tensor: torch.Tensor) -> Note:
 
 @contextmanager
 def unobserved() -> Iterator[None]:
-    """For our own bookkeeping, which our modes would only slow down."""
+    """Turn off our torch modes, which would only slow down our own bookkeeping."""
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         yield
 

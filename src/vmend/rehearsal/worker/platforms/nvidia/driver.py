@@ -35,7 +35,7 @@ def load_stub(vllm_folder: str) -> None:
     for pattern in ("*.so", "*/*.so", "third_party/*/*.so"):
         for library in glob.glob(os.path.join(glob.escape(vllm_folder), pattern)):
             symbols |= driver_symbols(library)
-    # The descriptor stays open, so that no later library is taken for this one by its path.
+    # Keep the descriptor open: a later library with the same path would be taken for this one.
     descriptor = os.memfd_create(_SONAME.decode())
     os.write(descriptor, build_stub(sorted(symbols), platform.machine()))
     ctypes.CDLL(f"/proc/self/fd/{descriptor}", ctypes.RTLD_GLOBAL)

@@ -1,4 +1,4 @@
-"""Humming, whose kernels are built at run time. Its Python lays out the weights, and that runs."""
+"""Stub Humming's kernels, which are built at run time. Its Python weight layout still runs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from vmend.rehearsal.worker.seams import after_import, answer, returning, wrap
 
 
 class _NoKernel:
-    """Stands for a kernel's class, its instances and its cache. They write into their arguments."""
+    """A no-op kernel class, instance and cache. The real kernels write into their arguments."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> _NoKernel:
         return self
@@ -57,7 +57,7 @@ def _describe(device: Any, card: Card) -> None:
 
 
 def _tune_once(tune: Any, layer_config: Any, shape_m: int | None = None, **options: Any) -> Any:
-    """Its table for a thousand batch sizes takes seconds, and one row serves them all here."""
+    """Tune one batch size: the full table of 1,000 takes seconds, and no kernel runs here."""
     config = tune(layer_config, shape_m or 64, **options)
     return config if shape_m else [[0, 1 << 30, config]]
 

@@ -1,4 +1,4 @@
-"""Kernel libraries that compile on first use: they look present, and launch nothing."""
+"""Stubs for kernel libraries that compile on first use: vLLM finds them, but no kernel runs."""
 
 import re
 from collections.abc import Callable
@@ -52,7 +52,7 @@ def _flashinfer(core: Any) -> None:
 
 
 def _deep_gemm(library: Any) -> None:
-    """Its products write into their arguments, and only they read the scales that it lays out."""
+    """Stub DeepGEMM. Its GEMMs write into their arguments, and only they read its scale layout."""
     for name in list(vars(library)):
         if re.search(r"gemm_|_gemm$|_einsum$|^set_", name):
             setattr(library, name, returning(None))

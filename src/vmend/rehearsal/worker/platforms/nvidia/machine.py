@@ -22,7 +22,7 @@ def install(card: Card, vllm_folder: str, scratch: str) -> None:
         FLASHINFER_NO_DOWNLOAD="1",
         VLLM_ALLREDUCE_USE_FLASHINFER="0",
     )
-    # Native code is shown no card, while vLLM, which reads `os.environ`, sees every pretend one.
+    # Hide every card from native code. vLLM reads `os.environ`, and sees all the pretend ones.
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)
     os.putenv("CUDA_VISIBLE_DEVICES", "")
     wrap(shutil, "which", _find_nvcc)
@@ -47,5 +47,5 @@ def confirm(platform: Any) -> None:
 
 
 def _find_nvcc(which: Any, program: str, *args: Any, **kwargs: Any) -> str | None:
-    # vLLM picks other kernels without a compiler. Its image has one, so every host pretends to.
+    # vLLM picks other kernels without nvcc. Its official image has nvcc, so always report one.
     return "/nonexistent/nvcc" if program == "nvcc" else which(program, *args, **kwargs)

@@ -1,4 +1,4 @@
-"""The pretend card's answers to torch and NVML."""
+"""Make torch and NVML queries return the pretend card's properties."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ MULTIPROCESSORS = 132
 
 
 class Pretend:
-    """Made up by us. When vLLM misses an attribute on one, that is our limit."""
+    """A fake object. An attribute that vLLM needs and it lacks is a limit of the rehearsal."""
 
     def __init__(self, **attributes: Any) -> None:
         vars(self).update(attributes)
 
 
 class Idle(Pretend):
-    """A stream, an event or a device guard, with nothing to wait for."""
+    """A no-op stream, event or device guard."""
 
     cuda_stream = 0
     device = torch.device("cuda", 0)
@@ -51,7 +51,7 @@ class Idle(Pretend):
 
 
 def shared_memory(card: Card) -> int:
-    """Bytes a block may ask for; some kernels are chosen by it."""
+    """The shared memory per block, in bytes. vLLM chooses some kernels by it."""
     return {75: 64, 80: 163, 90: 227, 100: 227, 103: 227}.get(sm_of(card), 99) << 10
 
 
@@ -74,7 +74,7 @@ def install(card: Card) -> None:
         is_integrated=False,
         uuid="GPU-0",
     )
-    # `is_available` stays false: it is what keeps torch itself from reaching for the driver.
+    # `is_available` stays false, which stops torch itself from calling the driver.
     for api in (torch.cuda, torch.accelerator):
         answer(
             api,
@@ -110,7 +110,7 @@ def install(card: Card) -> None:
 
 
 def _answer_nvml(nvml: Any, card: Card) -> None:
-    """With these answers vLLM settles on its real CUDA platform."""
+    """Stub NVML so that vLLM selects its real CUDA platform."""
     answer(
         nvml,
         nvmlInit=None,
