@@ -19,10 +19,10 @@ class Condition(Protocol):
     """
 
     def may_cure(self, finding: Finding, subject: Subject) -> bool:
-        """Whether this error looks like the entry's fault. Each yes costs an import of vLLM."""
+        """Whether this error looks like the entry's fault. True costs an import of vLLM."""
 
     def needed(self, subject: Subject) -> bool:
-        """Whether this model, with these flags, meets the fault in a vLLM that has it."""
+        """Whether this model and these flags trigger the fault, in a vLLM that has it."""
 
 
 @cache

@@ -109,7 +109,7 @@ def _report(error: Exception) -> int:
     from vmend.wording import one_line
 
     if isinstance(error, BrokenPipeError):
-        # The reader left. Without this, Python complains again when it flushes at exit.
+        # The pipe was closed. Without this, Python complains again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     if os.environ.get("VMEND_DEBUG") == "1":

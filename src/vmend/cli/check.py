@@ -27,7 +27,7 @@ def main(argv: list[str]) -> int:
     entries = _entries(chosen, words)
     settings = list(product(chosen.vllm or [None], chosen.gpu or [None]))
     for gpu in chosen.gpu or ():
-        choose_card(gpu)  # a typo in the last one should not wait for the first one's checks
+        choose_card(gpu)  # reject a typo in any card before the first slow check
     outcomes: list[Outcome] = []
     for vllm, gpu in settings:
         with closing(_check(entries, vllm, gpu, chosen)) as stream:

@@ -82,7 +82,7 @@ def split_vllm_flags(
             theirs += words
         elif action is None:
             theirs.append(word)
-            _catch_slip(parser, word)
+            _reject_typo(parser, word)
         else:
             ours.append(word)
             if action.nargs != 0 and "=" not in word and (value := next(words, None)) is not None:
@@ -90,8 +90,8 @@ def split_vllm_flags(
     return parser.parse_args(ours), theirs
 
 
-def _catch_slip(parser: argparse.ArgumentParser, word: str) -> None:
-    """A misplaced or misspelled flag of ours would go to vLLM, whose refusal comes late."""
+def _reject_typo(parser: argparse.ArgumentParser, word: str) -> None:
+    """Reject a misplaced or misspelled vmend flag now. vLLM would reject it much later."""
     flag = word.partition("=")[0]
     if flag in _OWNERS:
         owners = " and ".join(f"`vmend {command}`" for command in _OWNERS[flag])

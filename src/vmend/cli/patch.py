@@ -83,13 +83,13 @@ def _diff(chosen: argparse.Namespace) -> None:
         emit({"schema": 1, "files": files, "diff": diff.decode(errors="surrogateescape")})
     elif sys.stdout.isatty():
         say_diff(diff.decode(errors="replace"))
-    else:  # for `patch` or a file, which need the very bytes
+    else:  # unescaped: `patch` or a file needs the exact bytes
         sys.stdout.buffer.write(diff)
 
 
 def _export(chosen: argparse.Namespace) -> None:
     patches = load_patches(chosen.patches)
-    # The overlay is for a vLLM elsewhere, so it is judged here only against one that is named.
+    # The overlay is for a vLLM elsewhere, so check it only against one that `--vllm` names.
     package, python = find_target(chosen.vllm) if chosen.vllm else (None, None)
     overlay.require_fit(patches, package, python)
     folder = chosen.out.absolute()

@@ -1,4 +1,4 @@
-"""Everything that vmend prints goes through here, so that a user's text stays text."""
+"""All of vmend's printing, so that control characters in a user's text are escaped."""
 
 import json
 import os

@@ -44,7 +44,7 @@ class EditedCheckpoint(Contents):
         lost = {name: file for name, file in listed.items() if file in unsound}
         return cls(source, list_input(source), shards, lost, spent=frozenset({*shards, RECORD}))
 
-    # What vLLM would find
+    # What vLLM would read from the output
 
     @cached_property
     def documents(self) -> dict[str, Json]:
@@ -66,7 +66,7 @@ class EditedCheckpoint(Contents):
             yield from ((file, piece) for piece in self._pieces_of(shard))
 
     def is_indexed(self, piece: Piece) -> bool:
-        """Whether the source's index names this copy, whatever it is called by now."""
+        """Whether the source's index names this copy, even if an edit has renamed it."""
         index, stored = self.source.index, piece.tensor
         listed = index.weight_map.get(stored.name) if index else None
         return piece.origin is self.source and posixpath.normpath(listed or "") == stored.file
@@ -103,7 +103,7 @@ class EditedCheckpoint(Contents):
             old = [*self._pieces_of(shard)]
             new = [*filter(None, (change(file, p) if p.name in names else p for p in old))]
             if new == old or (new and isinstance(shard, Shard) and shard.problem):
-                shards[file] = shard  # a damaged file is never made to look whole
+                shards[file] = shard  # not rewritten, which would hide the damage
             elif new:
                 shards[file] = NewShard.of(new, shard.metadata)
         return replace(self, shards=shards)
@@ -163,7 +163,7 @@ class EditedCheckpoint(Contents):
     def _weight_map(self) -> dict[str, str]:
         files = {name: file for file, shard in self.shards.items() for name in shard.tensors}
         if len(files) < sum(len(shard.tensors) for shard in self.shards.values()):
-            # Of two copies, the one that the old index names stays the one that counts.
+            # For a duplicate tensor, keep the file that the old index names.
             files.update((p.name, file) for file, p in self.pieces() if self.is_indexed(p))
         return files
 

@@ -11,7 +11,7 @@ from vmend.checkpoint.documents import Json
 from vmend.checkpoint.source import Listing, list_folder
 from vmend.errors import InputError, UsageError
 
-SOME_DONOR = "BASE_MODEL"  # what a suggested command leaves to be filled in
+SOME_DONOR = "BASE_MODEL"  # the placeholder in a suggested command
 
 
 def open_donor(name: str | os.PathLike[str], base: Path | None = None) -> Checkpoint:
@@ -37,7 +37,7 @@ def list_input(checkpoint: Checkpoint) -> Listing:
 
 
 def places_of(checkpoint: Checkpoint | None) -> Iterator[Path]:
-    """Everything on this machine that belongs to an input, with what its links lead to."""
+    """Every local path that belongs to an input, including the targets of its links."""
     if checkpoint is not None and checkpoint.folder is not None:
         yield _one_file(checkpoint) or checkpoint.folder
         files, folders = list_input(checkpoint)

@@ -36,7 +36,7 @@ def with_repair_offered(finding: Finding, subject: Subject, options: Sequence[st
 
 
 def _free_name(model: str) -> str:
-    """A folder beside the model. That of a Hub snapshot goes here instead, out of the cache."""
+    """An unused folder beside the model; for a Hub snapshot, in the current folder."""
     parts = model.split("/")
     if len(parts) > 2 and parts[-2] == "snapshots" and parts[-3].startswith("models--"):
         model = parts[-3].rpartition("--")[2]

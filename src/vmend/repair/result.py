@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from vmend.report import Finding, Report, Verdict
 
-# "linked" stands in a plan for either kind of link: only trying tells which.
+# A plan says "linked" for a reflink or a hard link: which one works is known only on writing.
 Action = Literal["reflinked", "hard-linked", "linked", "copied", "written"]
 Status = Literal["written", "planned", "exists", "not-written"]
 
@@ -67,7 +67,7 @@ class Result:
 
     @property
     def bytes_written(self) -> int:
-        """Or, in a plan, the bytes that would be."""
+        """The bytes that were written, or that a plan would write."""
         if self.status == "exists":
             return 0
         return sum(file.size for file in self.files if file.action in ("copied", "written"))

@@ -74,7 +74,7 @@ class NewShard:
 
     @cached_property
     def _ordered(self) -> list[Piece]:
-        """Wide dtypes first, which aligns every tensor; then as stored, which keeps runs long."""
+        """Wide dtypes first, to align every tensor; then in stored order, for long copies."""
         return sorted(
             self.pieces.values(),
             key=lambda p: (-max(DTYPE_BITS[p.tensor.dtype], 8), p.tensor.file, p.tensor.start),
@@ -96,7 +96,7 @@ class NewShard:
         return len(text).to_bytes(8, "little") + text
 
     def _padding(self, length: int) -> int:
-        """Enough to align the data, and if possible to keep its longest run on the same blocks."""
+        """Padding that aligns the data, and if possible lets its longest run be reflinked."""
         longest, shift, position = 0, 0, length
         for run in _runs(self._ordered):
             if run.tensor.nbytes > longest and run.data is None and run.recode is None:

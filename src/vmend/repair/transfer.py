@@ -11,7 +11,7 @@ from typing import Literal
 from vmend.errors import InputError
 from vmend.progress import Advance
 
-BLOCK = 4096  # ranges that agree modulo this are shared, not copied, by XFS and Btrfs
+BLOCK = 4096  # XFS and Btrfs reflink a range if its offsets agree modulo this
 _STEP = 16 << 20  # the kernel copies this much between two reports of progress
 _BUFFER = 1 << 20
 _FICLONE = 0x40049409
@@ -42,7 +42,7 @@ class Sink:
     def copy(self, path: Path, start: int, end: int) -> None:
         with path.open("rb", buffering=0) as source:
             while start < end:
-                # A range is shared only from a block boundary on, so stop at the first one.
+                # A reflinked range must start at a block boundary, so stop at the first one.
                 count = min(end - start, -start % BLOCK or _STEP)
                 copied = self._copy_some(source.fileno(), start, count)
                 if not copied:
@@ -81,7 +81,7 @@ def create(path: Path, advance: Advance = lambda amount=1: None) -> Iterator[Sin
 
 
 def share(source: Path, target: Path) -> Literal["reflinked", "hard-linked"] | None:
-    """Give `target` the bytes of `source` without writing them, if the file system can."""
+    """Reflink or hard-link `source` to `target`, if the file system can."""
     if _reflink(source, target):
         return "reflinked"
     with suppress(OSError):

@@ -17,7 +17,7 @@ from vmend.rules.subject import Subject
 
 @dataclass(frozen=True)
 class Diagnosis:
-    of_files: list[Typed]  # the file findings that still stand
+    of_files: list[Typed]  # the file findings that the rehearsal did not replace
     of_rehearsal: list[Typed]
     stages: dict[str, StageState]
     ranks: tuple[RankWeights, ...]
@@ -65,7 +65,7 @@ def diagnose(ledgers: list[Ledger], file_findings: list[Typed], subject: Subject
 
 
 def _examine(ledgers: list[Ledger], subject: Subject) -> tuple[list[Symptom], list[Failure]]:
-    """The symptoms of every model on every rank, and the failures that none accounts for."""
+    """The symptoms of every model on every rank, and the failures that no symptom explains."""
     symptoms: list[Symptom] = []
     unexplained: list[Failure] = []
     for ledger in ledgers:
@@ -76,9 +76,9 @@ def _examine(ledgers: list[Ledger], subject: Subject) -> tuple[list[Symptom], li
             symptoms += examination.symptoms(_cut(model, ledgers))
             explained.update(map(id, examination.explained))
         theirs = (each for each in ledger.failures if not each.ours and id(each) not in explained)
-        unexplained += [each for each in theirs if not _is_aftermath(each, ledger)]
+        unexplained += [each for each in theirs if not _is_secondary(each, ledger)]
     if subject.drafter is None:
-        # A head's drafter loads the target's embedding too, and meets its faults again.
+        # An MTP drafter also loads the target's embedding, which would repeat its symptoms.
         of_target = {(each.kind, each.tensor) for each in symptoms if each.role == "target"}
         symptoms = [
             s for s in symptoms if s.role == "target" or (s.kind, s.tensor) not in of_target
@@ -86,15 +86,15 @@ def _examine(ledgers: list[Ledger], subject: Subject) -> tuple[list[Symptom], li
     return symptoms, unexplained
 
 
-def _is_aftermath(failure: Failure, ledger: Ledger) -> bool:
-    """Whether the failure may only follow from a load that broke off, or from a limit of ours."""
+def _is_secondary(failure: Failure, ledger: Ledger) -> bool:
+    """Whether the failure may only follow from an aborted load, or from a rehearsal's limit."""
     earlier = ledger.failures[: ledger.failures.index(failure)]
     unloaded = any(m.role == failure.role and not m.loaded_to_end for m in ledger.models)
     return (unloaded and failure.stage == Stage.POST_PROCESS) or any(each.ours for each in earlier)
 
 
 def _cut(model: Model, ledgers: list[Ledger]) -> dict[str, float]:
-    """Each rank reads its share of a split tensor, so only less than that is a cut."""
+    """The tensors that all ranks together read only in part. One rank reads just its shard."""
     layout = ledgers[0].layout
     shares = layout.tensor * layout.data
     peers = [other for ledger in ledgers for other in ledger.models if other.role == model.role]

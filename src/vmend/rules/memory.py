@@ -13,7 +13,7 @@ def weights_by_rank(ledgers: list[Ledger], card: Card) -> tuple[RankWeights, ...
     layout = ledgers[0].layout
     measured = {ledger.rank: ledger.weight_bytes for ledger in ledgers}
     world = layout.tensor * layout.pipeline
-    # A rank that was not rehearsed is like the first of its pipeline stage.
+    # A rank that was not rehearsed is assumed to match the first of its pipeline stage.
     return tuple(
         RankWeights(
             rank,
@@ -25,7 +25,7 @@ def weights_by_rank(ledgers: list[Ledger], card: Card) -> tuple[RankWeights, ...
 
 
 def too_big(ranks: tuple[RankWeights, ...], card: Card) -> list[Typed]:
-    """Only a warning: offloading, and the card being a guess, are both beyond what we see."""
+    """Only a warning: vLLM may offload weights, and the card may be a guess."""
     most = max((rank.weight_bytes for rank in ranks), default=0)
     if most <= card.memory:
         return []

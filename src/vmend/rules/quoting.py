@@ -28,7 +28,7 @@ def first_sentence(failure: Failure) -> str:
 
 
 def quoted(failure: Failure) -> str:
-    """vLLM's own words, without the dump of its input that pydantic appends."""
+    """vLLM's error message, without the dump of the input that pydantic appends."""
     text = re.sub(r"(?s)\s*\[type=\w+, input_value=.*?(?=\n\S|$)", "", failure.text)
     text = re.sub(
         r"^\d+ validation errors? for \w+\s+(Value error, |Assertion failed, )?", "", text

@@ -92,8 +92,8 @@ def _missing_package(failure: Failure, subject: Subject) -> Match | None:
     if not module and not (hint and failure.unimportable):
         return None
     if {module, package} & {"vllm", "torch", "transformers"}:
-        return None  # these are there, in a version that does not fit
-    # An import's name need not be its package's, so only vLLM's own advice becomes a command.
+        return None  # installed, but in an incompatible version
+    # Import and package names can differ, so suggest a command only if vLLM's error does.
     command = (*_installer(subject), package) if hint else ()
     return Match(
         codes.PackageMissing(
@@ -235,7 +235,7 @@ def _rejected_config(failure: Failure, subject: Subject) -> Match | None:
 
 
 def _engine_error(failure: Failure, subject: Subject) -> Match:
-    # A check that vLLM makes on purpose speaks of its input. Anything else is an accident.
+    # vLLM raises these types on purpose, to reject input. Any other type is unintended.
     deliberate = ("ValueError", "AssertionError", "NotImplementedError", "RuntimeError", "OSError")
     text = f"{failure.kind}: {quoted(failure)}" if failure.text else quoted(failure)
     notes = (

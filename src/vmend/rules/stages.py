@@ -1,4 +1,4 @@
-"""How far the rehearsal got, and what it must admit to not having checked."""
+"""How far the rehearsal got, and which stages it could not check."""
 
 from collections.abc import Collection
 
@@ -16,7 +16,7 @@ def stage_states(
     """`crashed` holds the stages in which vLLM raises; `failed` those with any error."""
     limited = {stage for ledger in ledgers for stage, _ in _limits(ledger)}
     states: dict[str, StageState] = {}
-    beyond: StageState | None = None  # the state of what lies behind a crash or a limit
+    beyond: StageState | None = None  # the state of the stages after a crash or a limit
     for stage in REHEARSED:
         if stage in failed:
             states[stage.value] = "failed"
@@ -32,7 +32,7 @@ def stage_states(
 def _reached(stage: Stage, ledgers: list[Ledger]) -> StageState:
     if all(stage in ledger.finished for ledger in ledgers):
         return "passed"
-    # The target and the drafter take turns, so a stage can be cut short by a later one.
+    # The target runs its stages before the drafter, so a later stage can end this one early.
     return "unknown" if any(_limits(ledger) for ledger in ledgers) else "skipped"
 
 

@@ -69,7 +69,7 @@ class Subject:
         return head is not None and head.owns(name)
 
     def by_use(self, names: Iterable[str]) -> Iterator[tuple[list[str], Severity, tuple[str, ...]]]:
-        """Faulty tensors with their severity and notes: those of an unused head do no harm yet."""
+        """Faulty tensors with their severity and notes. Those of an unused head are no error."""
         used: list[str] = []
         unused: list[str] = []
         all_used = self.uses_head or self.checkpoint.head is None
@@ -92,7 +92,7 @@ class Subject:
 
     @cached_property
     def renumbers_layers(self) -> bool:
-        """Such drafters count their layers on from the target's, so exclusions miss them."""
+        """Whether the drafter's layer numbers follow the target's, so exclusions miss them."""
         method = section(self.flags.speculative).get("method") if self.role == "drafter" else ""
         return re.search("eagle|dflash|dspark", f"{self.architecture} {method}", re.I) is not None
 

@@ -73,7 +73,7 @@ def _check_or_explain(checker: Checker, entry: Entry) -> Report:
     if problem is None:
         try:
             return check_with(checker, entry.deployment)
-        except RefusedError:  # a patch that does not fit is no entry's fault
+        except RefusedError:  # concerns all entries, so it ends the batch
             raise
         except (VmendError, OSError) as error:
             problem, fault = str(error), "checkpoint"

@@ -28,7 +28,7 @@ def find_causes(checker: Checker, subject: Subject) -> list[Finding]:
 
 
 def _blame_the_split(checker: Checker, subject: Subject, findings: list[Finding]) -> list[Finding]:
-    """The split is the cause of an error that does not occur on one card."""
+    """Tensor parallelism causes an error if that error does not occur on one card."""
     size = subject.flags.tensor_parallel
     suspects = [f for f in findings if f.severity == "error" and isinstance(f, _OF_A_SPLIT)]
     if size == 1 or not suspects:
@@ -74,7 +74,7 @@ def _split_finding(
 
 
 def _blame_the_flags(checker: Checker, subject: Subject, findings: list[Finding]) -> list[Finding]:
-    """vLLM reads flags and config.json into one config. If the file alone passes, it was a flag."""
+    """vLLM merges flags and config.json. If the file passes without the flags, blame a flag."""
     deployment, speculative = subject.deployment, subject.flags.speculative
     bare = ("--trust-remote-code",) if subject.flags.trust_remote_code else ()
     if deployment.args == bare or not any(
@@ -109,7 +109,7 @@ def _blame_the_flags(checker: Checker, subject: Subject, findings: list[Finding]
 def _blame_the_kernel_flags(
     checker: Checker, subject: Subject, findings: list[Finding]
 ) -> list[Finding]:
-    """A kernel may be lacking, or fail, only because a flag overrules vLLM's own choice."""
+    """A kernel may be missing, or fail, only because a flag overrides vLLM's own choice."""
     chosen = [name for name in _CHOOSE_KERNELS if subject.flags.get(name) is not None]
     suspects = [each for each in findings if isinstance(each, codes.EngineError | codes.NoKernel)]
     if not chosen or not suspects:

@@ -23,7 +23,7 @@ def check(
     deep: bool = False,
     patches: Sequence[str | os.PathLike[str]] = (),
 ) -> Report:
-    """Check `model` as `vllm serve model *args` would meet it. The keywords are the CLI's flags."""
+    """Check `model` as `vllm serve model *args` would load it. The keywords are CLI flags."""
     deployment = Deployment(os.fspath(model), tuple(args))
     spec, refs = vllm and os.fspath(vllm), [os.fspath(patch) for patch in patches]
     with Checker(vllm=spec or None, gpu=gpu, static=static, deep=deep, patches=refs) as checker:
@@ -70,7 +70,7 @@ def _not_checked(report: Report, subject: Subject) -> tuple[str, ...]:
 
 
 def hide_secrets(report: Report, command: Command) -> Report:
-    """A report repeats the flags and quotes vLLM's errors, and it ends up in logs."""
+    """Hide keys and tokens: a report repeats the flags, quotes vLLM, and ends up in logs."""
 
     def hidden(finding: Finding) -> Finding:
         remedies = (replace(each, command=Command(each.command).shown) for each in finding.remedies)

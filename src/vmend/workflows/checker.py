@@ -90,7 +90,7 @@ class Checker:
     @contextmanager
     def open(self, deployment: Deployment, *, deep: bool | None = None) -> Iterator[Subject]:
         """Run the file rules. Inside the block, the subject and its variants can be rehearsed."""
-        self.import_ahead(deployment)  # while we read the files
+        self.import_ahead(deployment)  # import vLLM while the files are read
         subject = self.subject(deployment, deep=deep)
         with tempfile.TemporaryDirectory(prefix="vmend-") as scratch:
             self._opened[subject.target] = _Opened(Path(scratch), file_findings(subject))

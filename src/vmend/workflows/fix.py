@@ -79,7 +79,7 @@ def fix_with(
     source = require_folder(subject.target)
     drafter = deployment.flags.drafter
     donor = None if head_from is None else open_donor(head_from, deployment.base)
-    # The record travels with the output, so it must hold no key or token.
+    # The record may be published with the output, so it must hold no key or token.
     args = [*Command(deployment.args).without_secrets()]
     output = Output(
         "fix",

@@ -1,4 +1,4 @@
-"""Become `vllm serve`."""
+"""Replace this process with `vllm serve`."""
 
 import os
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ def serve_command(vllm: Install, words: Sequence[str]) -> Command:
 def become(command: Command, vllm: Install, patches: Sequence[str]) -> NoReturn:
     """Replace this process, so that signals and the exit status are vLLM's."""
     environment = {**os.environ, **command.env}
-    # vLLM builds kernels with the ninja beside it, in an environment that may not be active.
+    # vLLM runs ninja to build kernels. It is in vLLM's environment, which may not be active.
     path, tools = os.get_exec_path(), str(vllm.python.parent)
     if tools not in path:
         environment["PATH"] = os.pathsep.join([tools, *path])

@@ -46,7 +46,7 @@ def search_patches(checker: Checker, subject: Subject) -> dict[str, Trial]:
 
 
 def is_unrehearsed(report: Report) -> bool:
-    """Whether a limit of ours ended the rehearsal before the weights had loaded."""
+    """Whether a limit of vmend ended the rehearsal before the weights had loaded."""
     return "unknown" in report.stages.values() and not report.ran(Stage.LOAD)
 
 

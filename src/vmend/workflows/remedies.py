@@ -21,7 +21,7 @@ def with_causes_and_cures(
     checker: Checker, subject: Subject, *, offer_patches: bool
 ) -> list[Finding]:
     if offer_patches and (likely := worth_trying(subject, checker.file_findings(subject))):
-        # The file findings already tell which patches will be tried.
+        # Start importing the patched vLLM now: the file findings tell which patches will be tried.
         with suppress(RefusedError):
             checker.import_ahead(subject.deployment, likely)
     findings = find_causes(checker, subject)
@@ -42,7 +42,7 @@ def _with_patches_offered(
         names = [name for name in needed if not without[name].cures(error)]
         if error.severity != "error" or not names or not with_all.cures(error):
             return error
-        # A proven cure makes a guess needless, and shows that an exception was vLLM's fault.
+        # A proven cure replaces guessed remedies, and shows that an exception was vLLM's fault.
         kept = (remedy for remedy in error.remedies if remedy.kind != "upgrade")
         remedies = (*kept, *_patch_remedies(subject.deployment, names, checker.options))
         fault = "vllm" if isinstance(error, codes.EngineError) else error.fault

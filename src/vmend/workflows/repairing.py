@@ -51,7 +51,7 @@ class Rounds:
         return state
 
     def _head_has_bad_block_scales(self, edited: EditedCheckpoint) -> bool:
-        """The rounds do not read block scales, even under `--deep`."""
+        """Read the head's block scales here: the repair rounds do not, even under `--deep`."""
         head = edited.head
         if head is None or not any(is_so and head.owns(m) for m, is_so in edited.stored.items()):
             return False
@@ -97,7 +97,7 @@ class Rounds:
             edited, repair = edit.make(state.edited, job)
             after = self._after(state, edited, repair)
             if edit is exclusions.EXCLUDE and not Trial(state.report, after.report).helps(finding):
-                # Some models match only fused names. Asked a second time, a format adds those.
+                # Some models match only fused names. A format adds those on the second call.
                 with suppress(RefusedError):
                     after = self._after(state, edit.make(edited, job)[0], repair)
         except RefusedError as error:

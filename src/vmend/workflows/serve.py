@@ -76,6 +76,6 @@ def _is_handled(
     chosen = {choice.name for choice in choices}
     if isinstance(finding, codes.RuntimeFault):
         return any(remedy.patch in chosen for remedy in finding.remedies)
-    # With no rehearsal to prove it, a patch is trusted with the errors that look like its fault.
+    # No rehearsal can prove a cure, so assume that a patch cures the errors that it may cure.
     entries = (entry for name, entry in conditions().items() if name in chosen)
     return is_unrehearsed(report) and any(entry.may_cure(finding, subject) for entry in entries)

@@ -30,7 +30,7 @@ class StandIns:
         return self._check(edited, deep=False, offer_patches=False)
 
     def full(self, edited: EditedCheckpoint, *, offer_patches: bool | None = None) -> Report:
-        """As the checker is set, but block scales are not read where they are only holes."""
+        """With the checker's settings, except that a sparse shard's block scales are not read."""
         sparse = edited is not self.untouched and (edited.new_shards or not edited.source.folder)
         return self._check(edited, deep=False if sparse else None, offer_patches=offer_patches)
 
@@ -52,7 +52,7 @@ class StandIns:
 
 
 def pointed_at(deployment: Deployment, model: str) -> Deployment:
-    """The same deployment of another folder. MTP flags that name the model follow it."""
+    """The same deployment with another folder, also in MTP flags that name the model."""
     flags = deployment.flags
     if flags.uses_head and flags.speculative and "model" in flags.speculative:
         settings = {key: value for key, value in flags.speculative.items() if key != "model"}
@@ -62,7 +62,7 @@ def pointed_at(deployment: Deployment, model: str) -> Deployment:
 
 
 def _relabelled(report: Report, name: str) -> Report:
-    """A stand-in's report, speaking of `name` wherever it spoke of the stand-in."""
+    """A stand-in's report, with `name` in place of the stand-in's path."""
 
     def each(texts: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(text.replace(report.model, name) for text in texts)

@@ -37,7 +37,7 @@ class Trial(NamedTuple):
 
     @property
     def harm(self) -> Finding | None:
-        """A new error that makes things worse. One that was only hidden before does not count."""
+        """A new error that the change caused. One that it only uncovered does not count."""
         before, after = self
         if sum(map(after.ran, after.stages)) > sum(map(before.ran, before.stages)):
             return None
@@ -49,6 +49,6 @@ class Trial(NamedTuple):
         stage = stage_of(finding)
         stopped_sooner = self.after.stages[stage] == "unknown" or self.new_errors
         if not self.after.ran(stage) and stopped_sooner:
-            return occurrences(finding)  # the trial never got to where it shows
+            return occurrences(finding)  # the trial stopped before that stage
         still = self.after.errors if finding.severity == "error" else self.after.findings
         return occurrences(finding) & occurrences(*still)

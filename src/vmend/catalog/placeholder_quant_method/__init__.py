@@ -1,4 +1,4 @@
-"""Needed when a model pools, and its config would quantize the lm_head that it leaves out."""
+"""Needed when a pooling model's config would quantize its unused lm_head."""
 
 from vmend.catalog.shared import is_modelopt
 from vmend.report import Finding, codes

@@ -1,4 +1,4 @@
-"""Drop the exclusions that make vLLM raise. A later round adds those that are then needed."""
+"""Drop the exclusions that make vLLM raise. A later edit adds any that are then needed."""
 
 import copy
 from typing import Any
@@ -43,9 +43,8 @@ def _make(edited: EditedCheckpoint, job: Job) -> tuple[EditedCheckpoint, Repair]
     settings = edited.quantization
     assert settings is not None
     place, key = settings.place, settings.exclusion_key
-    while (
-        usable := _usable_exclusions(edited.quantization)
-    ) is not None:  # slow regexes show singly
+    # Repeat, since each pass detects only one regex that backtracks too long.
+    while (usable := _usable_exclusions(edited.quantization)) is not None:
         documents = {place.file: copy.deepcopy(edited.documents[place.file])}
         place.block(documents)[key] = usable
         edited = edited.with_documents(documents)

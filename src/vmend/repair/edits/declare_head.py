@@ -15,7 +15,7 @@ from vmend.rules.subject import Subject
 
 
 def may_be_undeclared(finding: Finding, files: Contents, subject: Subject) -> bool:
-    """Whether vLLM raised for no known reason, with a stored head switched on."""
+    """Whether vLLM raised an unrecognised error while the flags use a stored head."""
     unexplained = (
         isinstance(finding, codes.EngineError | codes.ConfigRejected | codes.FlagsRejected)
         and finding.frames is not None
@@ -28,7 +28,7 @@ def _applies(finding: Finding, files: Contents, subject: Subject) -> bool:
 
 
 def _make(edited: EditedCheckpoint, job: Job) -> tuple[EditedCheckpoint, Repair]:
-    """Per-layer values need a donor."""
+    """Without a donor, the model's own config is used. Per-layer values need a donor."""
     taken = take_head(job.donor or edited.source, edited)
     refuse_donor(taken.checkpoint, config_differences(taken.checkpoint, taken.head, edited))
     config, notes = declared(edited.config, taken)

@@ -23,7 +23,7 @@ def _make(edited: EditedCheckpoint, job: Job) -> tuple[EditedCheckpoint, Repair]
     after = edited.with_pieces_changed(names, lambda f, p: None if (f, p.name) in stale else p)
     if gone := sorted(names - after.tensors.keys()):
         raise RefusedError(f"no copy of {gone[0]} would be left")
-    # The check may have seen an index of our own making, or holes in place of the bytes.
+    # The finding may come from a stand-in, with a generated index and sparse shards.
     for file, piece in edited.pieces():
         if (file, piece.name) in stale and not _is_spare(piece, after.piece(piece.name), edited):
             raise RefusedError(f"nothing tells which copy of {piece.name} is meant")

@@ -9,7 +9,7 @@ from vmend.repair.result import Repair
 from vmend.report import Finding, codes
 from vmend.rules.subject import Subject
 
-# What another head would cure, when it is found in the head alone.
+# Findings that a donor's head cures, if they concern only the head's tensors.
 _OF_BROKEN_TENSORS = (
     *(
         codes.WeightsMissing,

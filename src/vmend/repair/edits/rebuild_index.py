@@ -26,7 +26,7 @@ def _make(edited: EditedCheckpoint, job: Job) -> tuple[EditedCheckpoint, Repair]
         if not shard.problem and not wanted.isdisjoint(shard.tensors)
     ]
     after = edited.with_shards_read(forgotten)
-    # A missing file is struck off only if the model loses nothing with it.
+    # Drop a missing file from the index only if the model needs none of its tensors.
     missing = set(after.lost.values()) - after.shards.keys()
     harmless = isinstance(job.finding, codes.ShardMissing) and job.finding.severity != "error"
     from_another_checkpoint = bool(forgotten) and not edited.shards

@@ -34,7 +34,7 @@ def _make(edited: EditedCheckpoint, job: Job) -> tuple[EditedCheckpoint, Repair]
     for name in job.finding.tensors:
         if name.endswith(_REPLACEABLE) and (found := neighbourhood.nearest(name)):
             who, values = found
-            # The widest range clips nothing that any neighbour sees.
+            # Take the neighbours' widest range, which clips none of their activations.
             chosen = (min if is_divisor(name) else max)(values, key=values.__getitem__)
             new[name] = taking_value(name, edited.piece(chosen))
             if len(values) > 1:

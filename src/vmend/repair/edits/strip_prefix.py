@@ -17,7 +17,7 @@ def _applies(finding: Finding, files: Contents, subject: Subject) -> bool:
 def _make(edited: EditedCheckpoint, job: Job) -> tuple[EditedCheckpoint, Repair]:
     finding = job.finding
     assert isinstance(finding, codes.StrayPrefix)
-    # The check knows some stray roots only by the model's family.
+    # Use the finding's prefix too: the file rule knows some only by the model's family.
     root = finding.prefix
     rooted = {name: name.removeprefix(root) for name in finding.tensors}
     plain = {name: without_wrappers(rooted.get(name, name)) for name in edited.tensors}

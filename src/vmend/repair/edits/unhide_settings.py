@@ -14,7 +14,7 @@ from vmend.rules.subject import Subject
 
 
 def hidden_settings(settings: Quantization | None) -> Place | None:
-    """What vLLM would read, were it not for a block that names no method."""
+    """The settings that vLLM would read if the block that names no method were removed."""
     if settings is None or settings.name != "unnamed" or not settings.place.path:
         return None
     return next(

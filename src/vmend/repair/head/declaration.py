@@ -67,7 +67,7 @@ def _list_extensions(
 
 
 def _continued(values: list[Any], count: int) -> list[Any]:
-    """The next values of a list that repeats; else its commonest value."""
+    """The next values of a periodic list; for any other list, its commonest value."""
     for period in range(1, len(values) // 2 + 1):
         if values[period:] == values[:-period]:
             return [values[(len(values) + n) % period] for n in range(count)]

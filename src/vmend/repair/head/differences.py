@@ -51,7 +51,7 @@ def config_differences(donor: Checkpoint, head: Head, target: EditedCheckpoint) 
 
 
 def tensor_differences(edited: EditedCheckpoint) -> Iterator[str]:
-    """How a edited's own head disagrees with the rest of it. The first lines say the most."""
+    """How the edited checkpoint's head disagrees with the rest of it, main differences first."""
     head = edited.head
     assert head is not None
     modules = group_modules(head.tensors.values())

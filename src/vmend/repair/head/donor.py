@@ -18,7 +18,7 @@ from vmend.repair.shard import Piece
 class DonorHead:
     checkpoint: Checkpoint
     head: Head  # as the donor names it
-    pieces: list[Piece]  # as the target will
+    pieces: list[Piece]  # as the output will name it
 
     @property
     def layers(self) -> int:
@@ -29,12 +29,12 @@ class DonorHead:
 
 
 def take_head(donor: Checkpoint, target: EditedCheckpoint) -> DonorHead:
-    # A head that the donor's index forgot is a head all the same.
+    # Also read the files that the donor's index omits: the head may be in one.
     tensors = {name: t for shard in donor.shards.values() for name, t in shard.tensors.items()}
     tensors.update(donor.tensors)
     plain = (t._replace(name=without_wrappers(name)) for name, t in tensors.items())
     modules = group_modules(plain)
-    # A bare file of tensors is read by the target's config.
+    # A single safetensors file has no config, so use the target's.
     head = find_head(_with_true_depth(donor.config or target.config, modules), modules)
     if head is None or not head.tensors:
         raise InputError(f"{donor.name} holds no MTP head{_why_not(donor, target, head)}")
@@ -46,7 +46,7 @@ def take_head(donor: Checkpoint, target: EditedCheckpoint) -> DonorHead:
 
 
 def _with_true_depth(config: Json, modules: Iterable[str]) -> Json:
-    """An inline head starts at the first layer that joins two inputs, whatever a config says."""
+    """Correct the config's layer count: an inline head is the first layer to join two inputs."""
     layers = filter(None, map(split_at_decoder_layer, modules))
     numbers = [int(each.number) for each in layers if each.after in (".eh_proj", ".enorm")]
     if not numbers:

@@ -83,7 +83,7 @@ def _with_exclusions(edited: EditedCheckpoint, notes: list[str]) -> EditedCheckp
     if plain := [module for module in matrices if not edited.stored[module]]:
         changes |= (excluded := settings.exclude(plain, asked))
         if renamed := [module for module in plain if module in asked]:
-            # Some of these drafters know no shards. Asked again, a format adds the fused names.
+            # Some of these drafters match only fused names. A format adds those on the second call.
             changes |= settings.edited(changes).exclude(renamed, asked)
         if excluded:
             notes.append(f"its unquantized modules are now listed under `{settings.exclusion_key}`")

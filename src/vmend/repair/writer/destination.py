@@ -1,4 +1,4 @@
-"""Where an output may go, and how it gets there complete or not at all."""
+"""Check the output's path, lock it, and create it atomically."""
 
 import errno
 import fcntl
@@ -21,13 +21,13 @@ class Destination:
             raise UsageError(f"the output needs a folder name, not {self.shown!r}")
         self._given = Path(os.path.expanduser(self.shown))
         self.path = Path(os.path.realpath(self._given))
-        # Cut short, so that the longest legal name still leaves room for ours.
+        # The name is truncated, so that with our suffix it fits the file system's limit.
         checksum = zlib.crc32(os.fsencode(self.path.name))
         self._work_prefix = f".{self.path.name[:40]}.vmend-{checksum:08x}"
 
     @property
     def nearest_folder(self) -> Path:
-        """The parent, or what exists of it."""
+        """The nearest ancestor that exists."""
         return next(folder for folder in self.path.parents if os.path.lexists(folder))
 
     def exists(self) -> bool:
@@ -61,7 +61,7 @@ class Destination:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Be the only run that writes this output, and clear away what killed runs left."""
+        """Lock the output against other runs, and remove what killed runs left."""
         with self._explained():
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with _locked(self.path.with_name(f"{self._work_prefix}.lock"), self.shown) as alone:
@@ -79,7 +79,7 @@ class Destination:
 
     @contextmanager
     def staged(self) -> Iterator[Path]:
-        """An empty folder beside the output, which becomes the output if the block ends well."""
+        """An empty folder beside the output, renamed to the output unless the block raises."""
         staging = self.path.with_name(f"{self._work_prefix}-{os.urandom(4).hex()}.partial")
         try:
             staging.mkdir()
@@ -142,7 +142,7 @@ def _locked(path: Path, shown: str) -> Iterator[bool]:
         try:
             alone = _wait_for_lock(descriptor, shown)
             held = os.fstat(descriptor)
-            # The run before us removes the file that it locked; then our lock guards nothing.
+            # The previous holder removes the lock file, so we may have locked a deleted one.
             if not alone or _inode(path) == (held.st_dev, held.st_ino):
                 try:
                     yield alone

@@ -36,7 +36,7 @@ def plan_files(edited: EditedCheckpoint, parent: Path, *, copy: bool) -> list[Ou
 def write_files(
     edited: EditedCheckpoint, folder: Path, *, copy: bool, require_room: Callable[[int], None]
 ) -> list[OutputFile]:
-    """Links come first: they take no room, and only then is it known what must be copied."""
+    """Link first: links take no space, and whatever cannot be linked must be copied."""
 
     def locate(checkpoint: Checkpoint, name: str) -> Path | None:
         # A donor on the Hub is never downloaded: only the head's ranges are fetched.
@@ -74,7 +74,7 @@ def write_files(
 
 
 def write_stand_in(edited: EditedCheckpoint, original: Path, folder: Path) -> None:
-    """A folder that checks like the output: links to `original`, and shards full of holes."""
+    """A folder that checks like the output: links to `original`, and sparse shards."""
     for name, old in edited.kept.items():
         if os.path.lexists(original / old):
             _place(folder, name).symlink_to((original / old).absolute())
@@ -140,7 +140,7 @@ def _where_it_lies(checkpoint: Checkpoint, name: str) -> Path:
 
 
 def _verify(path: Path, tensors: int) -> None:
-    """Have the safetensors library judge what we wrote."""
+    """Open the written shard with the safetensors library, to confirm that it is valid."""
     from safetensors import SafetensorError, safe_open  # noqa: PLC0415 (only a write needs it)
 
     try:

@@ -41,13 +41,13 @@ class Output:
         self._request = {"command": command, **self._inputs, "copy": copy, **(options or {})}
 
     def path_from(self, base: Path | None) -> str:
-        """A way to the output from `base`: as the user spelled it, if that leads there."""
+        """The output's path from `base`: as the user spelled it, if that resolves to it."""
         shown = self._destination.shown
         plain = base is None and not shown.startswith("~") and ".." not in Path(shown).parts
         return as_operand(shown) if plain else str(self._destination.path)
 
     def already_made(self) -> Result | None:
-        """The result of the same command, if that made the output. Anything else is refused."""
+        """The earlier result, if the same command made the output. Refuses any other output."""
         destination = self._destination
         if not destination.exists():
             return None
@@ -64,7 +64,7 @@ class Output:
         return replace(result, files=record.files, diff=record.diff)
 
     def prepare(self, *, dry_run: bool) -> Result | None:
-        """Make every refusal that needs no work. A result means that there is nothing to write."""
+        """Run the cheap checks that refuse an output. Returns a result if it is already made."""
         made = self.already_made()
         if made is None:
             self._destination.refuse_unwritable()

@@ -59,7 +59,7 @@ def write_record(
 
 
 def _history(model: Checkpoint) -> list[Json]:
-    """The repairs that made the input, oldest first: a lossy one must not be forgotten."""
+    """The repairs that made the input, oldest first, so that lossy ones stay on record."""
     try:
         record = model.read_json(RECORD) if RECORD in model.top_files else {}
     except InputError:

@@ -21,7 +21,7 @@ from vmend.rules.files import (
 )
 from vmend.rules.subject import Subject
 
-# A rule passes over the layers that an earlier one has reported.
+# The order matters: a rule skips the layers that an earlier one has reported.
 _RULES = (
     configs.rejected,
     tokenizer.unreadable,

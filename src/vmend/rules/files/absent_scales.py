@@ -51,7 +51,7 @@ def _absent_scales(
     needed = set(quantization.scales(layer))
     for module in members:
         parts = modules[module].keys()
-        # Stacked experts have a naming of their own in each family.
+        # Each family names the scales of stacked experts differently.
         if needed <= parts or not stored[module] or module.endswith(".experts"):
             continue
         for scale in needed - parts:

@@ -1,4 +1,4 @@
-"""Weights whose absence the rest of the checkpoint gives away."""
+"""Missing weights, inferred from the rest of the checkpoint."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from vmend.wording import first_of, in_order
 # The stacks whose layers `num_hidden_layers` is known to count.
 _COUNTED_STACKS = ("model.layers.", "model.language_model.layers.", "backbone.layers.")
 _USUAL_MODULE = re.compile(r"_proj|norm$|gate$|^conv1d$")
-# In any family, no block does without the projection that leads out of it.
+# Output projections. In every family, each attention or MLP block has one.
 _OUTPUTS = frozenset({"o_proj", "out_proj", "down_proj", "dense_4h_to_h", "c_proj", "fc2", "w2"})
 _OUTPUT_OF = {"up_proj": "down_proj", "w1": "w2"}
 _STACKED = {"gate_up_proj", "down_proj"}
@@ -36,7 +36,7 @@ def missing(subject: Subject) -> Iterator[Typed]:
     names.update(name for name in listed if name.endswith(WEIGHTS) and not _is_mtp(subject, name))
     names.update(_layers(subject, names))
     head = checkpoint.head
-    if head and head.missing():  # which is a finding of its own
+    if head and head.missing():  # another rule reports that
         names = {name for name in names if not head.owns(name)}
     for tensors, severity, notes in subject.by_use(in_order(names)):
         yield codes.WeightsMissing(
@@ -55,7 +55,7 @@ def _is_mtp(subject: Subject, name: str) -> bool:
 
 
 def _weight_names(checkpoint: Checkpoint, modules: set[str]) -> Iterator[str]:
-    """A weight is named as those of the modules with the same last name are."""
+    """Name each missing weight like those of stored modules with the same last name."""
     matrices = checkpoint.matrices.items() if modules else ()
     parts = {module.rpartition(".")[2]: each.name.rpartition(".")[2] for module, each in matrices}
     return (f"{module}.{parts.get(module.rpartition('.')[2], 'weight')}" for module in modules)
@@ -99,7 +99,7 @@ def _siblings(subject: Subject) -> Iterator[str]:
 
 
 def _experts(checkpoint: Checkpoint) -> Iterator[str]:
-    """The router tells how many experts a layer has, and each has the modules that any has."""
+    """Missing experts and expert modules. The router's shape gives the number of experts."""
     declared = expert_count(checkpoint.config)
     for layer, members in checkpoint.layers.items():
         if not layer.is_experts:
@@ -156,7 +156,7 @@ def _layers(subject: Subject, known: set[str]) -> Iterator[str]:
     gaps = set(range(min(depth, max(numbers)))) - numbers
     if gaps:  # a layer may have no matrix
         gaps -= {int(each.number) for each in map(_counted_layer, checkpoint.modules) if each}
-    # A searched architecture can leave a layer empty.
+    # A model from neural architecture search can have an empty layer.
     if not setting(checkpoint.config, "block_configs"):
         yield from (f"{found[0].before}{number}.*" for number in gaps)
 

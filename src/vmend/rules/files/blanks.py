@@ -15,7 +15,7 @@ _MOST_SEARCHED = 64 << 20  # bytes of scales that are read again to find their z
 
 
 def with_weights(checkpoint: Checkpoint, scales: list[Tensor]) -> set[str]:
-    """Of scales that are zero throughout, those whose matrix does not start with zeros too."""
+    """Of the all-zero scales, those whose matrix does not start with zeros too."""
     samples = {}
     for scale in scales if checkpoint.folder else scales[:_REMOTE_SAMPLES]:
         matrix = _matrix_of(checkpoint, scale)
@@ -29,7 +29,7 @@ def with_weights(checkpoint: Checkpoint, scales: list[Tensor]) -> set[str]:
 def losing_weights(checkpoint: Checkpoint, scales: list[Tensor]) -> set[str]:
     """Of scales that hold zeros, those with a zero for a block that has weights.
 
-    A narrow float may have underflowed, as quantizers let it. In F32 or BF16 that cannot be.
+    Quantizers let narrow floats underflow to zero. In F32 or BF16, a zero is no underflow.
     """
     samples, room = [], _MOST_SEARCHED
     for scale in scales if checkpoint.folder else scales[:_REMOTE_SAMPLES]:

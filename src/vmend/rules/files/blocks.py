@@ -1,5 +1,5 @@
-"""Block, group and channel scales, streamed. A float's bits sort as its size does, so the least
-and the greatest pattern of a tensor tell all that we ask."""
+"""Block, group and channel scales, streamed. Without the sign, a float's bits sort like its value,
+so the least and the greatest bit pattern of a tensor are enough to judge it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Bits(NamedTuple):
     sign: int
     infinity: int | None
     first_nan: int
-    first_normal: int  # 0 where a denormal is a fair scale
+    first_normal: int  # 0 where a denormal is a valid scale
 
 
 _E8M0 = Bits("u1", 0, None, 0xFF, 0)  # a bare exponent
@@ -81,7 +81,7 @@ def scan(checkpoint: Checkpoint, tensors: list[Tensor]) -> Iterator[tuple[Tensor
         return size, suspects
 
     batches = [*_batches(tensors, source.span)]
-    step = max(CHUNK // source.span, 1)  # a thread's turn must be worth the hand-over
+    step = max(CHUNK // source.span, 1)  # enough work to repay a thread's overhead
     turns = (batches[at : at + step] for at in range(0, len(batches), step))
     found: dict[str, Extremes] = {}
     with task("Reading scales", total=sum(each.end - each.start for each in tensors)) as advance:
@@ -116,7 +116,7 @@ def _batches(tensors: list[Tensor], limit: int) -> Iterator[list[Tensor]]:
 
 
 def _suspects(batch: list[Tensor], data: memoryview) -> list[tuple[str, Extremes]]:
-    """The extremes of each tensor, unless all are sound. A piece's always count for its whole."""
+    """The extremes of each tensor, unless all are sound. Those of a piece are always kept."""
     dtype = batch[0].dtype
     whole = _extremes(data, BITS[dtype])
     if len(batch) == 1 or not whole.greatest:
@@ -151,7 +151,7 @@ def _judge(dtype: str, found: Extremes) -> BlockFlaw | None:
         return BlockFlaw("negative")
     if found.greatest < max(bits.first_normal, 1):
         return BlockFlaw("denormal" if found.greatest else "zero", throughout=True)
-    # With a bare exponent, the least is how a block of zeros is stored.
+    # E8M0 has no zero: a block of zeros is stored with the least exponent.
     if bits is not _E8M0 and found.least < max(bits.first_normal, 1):
         return BlockFlaw("denormal" if found.least else "zero")
     return None

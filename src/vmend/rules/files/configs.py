@@ -62,13 +62,13 @@ def _rejection(file: str, message: str) -> Typed:
 
 def _unexplained_layers(subject: Subject) -> Iterator[tuple[Layer, list[str]]]:
     for layer, members in subject.checkpoint.layers.items():
-        spared = is_embedding(layer.prefix) or layer.prefix == "mtp.fc"  # whatever a list says
-        if layer not in subject.reported and not spared:
+        exempt = is_embedding(layer.prefix) or layer.prefix == "mtp.fc"  # whatever the exclusions
+        if layer not in subject.reported and not exempt:
             yield layer, members
 
 
 def unread_exclusions(subject: Subject) -> Iterator[Typed]:
-    """Unread entries that would make a difference, where no precision-mismatch says so already."""
+    """Exclusions that vLLM does not read, if they matter and no precision-mismatch has them."""
     quantization, checkpoint = subject.quantization, subject.checkpoint
     if quantization is None:
         return
@@ -122,7 +122,7 @@ def disagreements(subject: Subject) -> Iterator[Typed]:
 
 def _between_blocks(quantization: Quantization, place: Place) -> Iterator[str]:
     other = place.block(quantization.documents)
-    # A side file names its method by its own name.
+    # A side file's name implies its method: hf_quant_config.json means ModelOpt.
     if place.file == SIDE_FILE and not quantization.block.get("producer"):
         yield f"one is {quantization.name}'s and the other is ModelOpt's"
     for keys in _COMPARED_KEYS:

@@ -11,7 +11,7 @@ from vmend.checkpoint.formats.base import EXCLUSION_KEYS
 from vmend.checkpoint.formats.entries import Entries, is_regex
 from vmend.knowledge.layers import Layer, group_layers
 
-_SAMPLE = 12  # layers enough to tell the reason
+_SAMPLE = 12  # enough layers to tell the reason
 
 
 class UnreadList(NamedTuple):
@@ -43,7 +43,7 @@ def explain_precision(
 
 
 def newer_releases(quantization: Quantization, layers: list[Layer]) -> tuple[str, ...]:
-    """A note on the releases that leave these 16-bit layers unquantized all the same."""
+    """A note on the vLLM releases that leave these 16-bit layers unquantized anyway."""
     change, *others = set(map(quantization.skipped_from, layers))
     if change is None or others:
         return ()
@@ -63,7 +63,7 @@ def unread_lists(quantization: Quantization) -> Iterator[UnreadList]:
 def meant_for(
     quantization: Quantization, entries: Entries, layer: Layer, modules: list[str]
 ) -> str | None:
-    """The entry that its author meant for this layer, by the rules of any format."""
+    """The exclusion that was probably meant for this layer: it matches in some format."""
     names = [modules[0], layer.prefix]
     for name in (*names, *(f"{name}.weight" for name in names)):
         parents = [name.rsplit(".", depth)[0] for depth in range(name.count(".") + 1)]

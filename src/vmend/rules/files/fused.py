@@ -81,7 +81,7 @@ def _spread(checkpoint: Checkpoint, modules: list[str], part: str) -> list[Sprea
         for name in names
         if name in small and checkpoint.tensors[name].dtype in UNQUANTIZED_DTYPES
         for value in decode(checkpoint.tensors[name].dtype, small[name])[:1].tolist()
-        if not flaw_of(value)  # that is a finding of its own
+        if not flaw_of(value)  # another rule reports that
     }
     ratio = max(values.values(), default=1) / min(values.values(), default=1)
     return [Spread(ratio, [*values], [*values.values()])] if ratio > _ROUNDING else []

@@ -1,6 +1,6 @@
 """Which unquantized matrices vLLM would build quantized, if the config does not exclude them.
 
-That is up to each model's code, which only a rehearsal runs. Here we go by what holds widely.
+Each model's code decides that, and only a rehearsal runs it. These rules fit most families.
 """
 
 import re
@@ -38,7 +38,7 @@ class Linears:
             return None
         if not (_PROJECTION.search(layer.prefix) or self._is_special(layer)):
             return None
-        # The code of a head, or of an EAGLE or DFlash drafter, often makes exceptions.
+        # vLLM's code for a head, or an EAGLE or DFlash drafter, often leaves layers unquantized.
         if self._subject.renumbers_layers:
             return "likely"
         has_peer = _kind(layer) in self._quantized_kinds and not self._subject.in_head(layer.prefix)
@@ -52,7 +52,7 @@ class Linears:
             return subject.is_uniform and not tied and not subject.pools
         in_nvfp4 = quantization.name == "modelopt" and "FP4" in quantization.label(layer)
         if layer.prefix == "mtp.fc" and in_nvfp4:
-            return False  # vLLM makes an exception for this one
+            return False  # vLLM never quantizes this one
         return layer.prefix.endswith(subject.checkpoint.family.also_quantizes)
 
 

@@ -27,7 +27,7 @@ def stray_prefixes(subject: Subject) -> Iterator[Typed]:
         leading = all(name.startswith(stray) for name in names)
         wrappers = (tool for part, tool in WRAPPERS.items() if part in stray)
         origin = [f"the model was saved while wrapped by {tool}" for tool in wrappers][:1]
-        # The model itself stops at such a name, even in a head that it does not use.
+        # The target's loader raises on such a name, even in a head that is not used.
         yield codes.StrayPrefix(
             f"`{stray}` is {'in front of' if leading else 'inside'} the names of "
             f"{count(len(names), 'tensor')}, and vLLM knows no such module",
@@ -40,7 +40,7 @@ def stray_prefixes(subject: Subject) -> Iterator[Typed]:
 
 
 def _unknown_roots(subject: Subject) -> dict[str, str]:
-    """In a family whose names we know: how other names start, and the stray part of that."""
+    """For a known family: each unexpected start of a name, and its stray prefix."""
     if not subject.is_uniform or not subject.architecture.endswith(("CausalLM", "Generation")):
         return {}
     family, roots = subject.checkpoint.family, {}

@@ -89,7 +89,7 @@ def _judge(
         if confidence and not quantization.may_skip(layer):
             return "not excluded", confidence == "sure"
     elif quantization.must_skip(layer):
-        # An inline head's own lm_head makes way for the model's.
+        # vLLM replaces an inline head's own lm_head with the target's.
         shared = layer.is_lm_head and subject.in_head(layer.prefix)
         return "excluded", not (subject.renumbers_layers or shared)
     return None
@@ -148,7 +148,7 @@ def _effect(
     layers: list[Layer],
     in_head: bool,
 ) -> Effect:
-    """vLLM casts a weight of the right name and shape; any other stops it, or is skipped."""
+    """vLLM casts a weight of the right name and shape. It raises on any other, or skips it."""
     if any(quantization.skips(layer) is None for layer in layers):
         return "crashes"
     label = quantization.label(layers[0])

@@ -15,7 +15,7 @@ from vmend.rules.subject import Subject
 from vmend.wording import agree, first_of, in_order
 
 Kind = Literal["weight", "activation", "KV cache"]
-# What the message says of a scale, and why it does no harm here, if it does none.
+# A bad scale's description, and the reason why it is harmless here, if it is.
 Judgement = tuple[Kind, str, "str | None"]
 
 _WEIGHT_SCALES = ("weight_scale", "weight_scale_2", "weight_global_scale", "_scale_inv", "_scales")

@@ -19,7 +19,7 @@ _ADVICE: dict[type[Typed], str] = {
     codes.ShardMissing: "the links of a Hub cache snapshot lead to ../../blobs; copy those too",
     codes.BadHeader: "fetch or export the file again",
 }
-# Two copies of a tensor are compared in full until this much is read, then by both their ends.
+# Duplicates are compared in full until this much is read; after that, only at both ends.
 _COMPARED_IN_FULL = 8 << 20
 _END = 4096
 
@@ -158,9 +158,9 @@ class _Comparer:
         self._reads_left = checkpoint.source.max_reads
 
     def same(self, one: Tensor, other: Tensor) -> bool:
-        """False, too, where we cannot look."""
+        """Whether two copies are equal. False also if they cannot be read."""
         if self._reads_left is not None:
-            self._reads_left -= 20  # these reads wait for each other, so they count for more
+            self._reads_left -= 20  # sequential requests, so each counts as several
             if self._reads_left < 0:
                 return False
         if len(self._checkpoint.within_files([one, other])) < 2:

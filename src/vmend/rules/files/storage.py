@@ -61,7 +61,7 @@ def _misfits(checkpoint: Checkpoint, quantization: Quantization, layer: Layer) -
     for module in checkpoint.layers[layer]:
         matrix = checkpoint.matrices[module]
         kind = matrix.dtype, matrix.shape
-        if kind in sound:  # one expert stands for all of its size
+        if kind in sound:  # check one expert of each size
             continue
         if storage.dtypes and matrix.dtype not in storage.dtypes:
             yield Misfit(layer, matrix)

@@ -1,4 +1,4 @@
-"""The tokenizer's files, which suffer from the same clones and editors as the others."""
+"""The tokenizer's files: absent, or damaged by a Git clone or an editor."""
 
 import codecs
 import re
@@ -37,7 +37,7 @@ def unreadable(subject: Subject) -> Iterator[Typed]:
 
 
 def absent(subject: Subject) -> list[Typed]:
-    """Not among the rules for a checkpoint, since only one that is served needs a tokenizer."""
+    """Not in `_RULES`, which also run on drafters: only the target needs a tokenizer."""
     checkpoint, flags = subject.target, subject.flags
     elsewhere = flags.get("tokenizer") or flags.get("skip-tokenizer-init")
     if (

@@ -67,7 +67,7 @@ class _Group:
         notes: Iterable[str] = (),
         **fields: Any,
     ) -> Typed:
-        """`silently` says what becomes of the tensors over which vLLM raises nothing."""
+        """`silently` says what happens to the tensors for which vLLM raises no error."""
         slot, stored = self.example.slot, self.stored
         others = (each.tensor for each in self.symptoms if each is not self.example)
         return kind(

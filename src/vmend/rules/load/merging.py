@@ -1,7 +1,7 @@
 """Where a file rule and the rehearsal see one cause, report it once.
 
-The rehearsal has the last word on which modules are quantized and which tensors are used.
-Findings about bytes and values stand.
+If they disagree on which modules are quantized or which tensors are used, the rehearsal wins.
+File findings about bytes and values are always kept.
 """
 
 import re
@@ -15,7 +15,7 @@ from vmend.rules.load.symptoms import Symptom
 from vmend.rules.quoting import first_sentence, where
 from vmend.wording import first_of
 
-# What the files could only guess at. The rehearsal reports these itself, or shows them wrong.
+# File findings that are only inferred. The rehearsal reports these itself, or disproves them.
 _REPLACED = (
     codes.FlagsRejected,
     codes.PrecisionMismatch,
@@ -28,7 +28,7 @@ _MILD_IF_UNCONFIRMED = (codes.ExclusionNotRead, codes.ConfigRejected)
 _OMITS_TENSORS = (codes.ShardMissing, codes.FileNotIndexed, codes.IndexMismatch)
 _SHARDS_DISAGREE = re.compile(r"some but not all shards|different quantization scheme", re.I)
 
-Judged = Callable[[Typed], bool]  # whether the load that it speaks of was rehearsed to its end
+Judged = Callable[[Typed], bool]  # whether the load that the finding is about was fully rehearsed
 
 
 class Merge:
@@ -37,7 +37,7 @@ class Merge:
         self._version = version
 
     def file_findings(self, findings: list[Typed], judged: Judged) -> list[Typed]:
-        # A file that is lost or unreadable explains more than the head that it held.
+        # If a file is missing or unreadable, report that file and not just the head in it.
         by_depth = sorted(findings, key=lambda finding: isinstance(finding, _KEPT_IF_CONFIRMED))
         merged = {id(finding): self._merge(finding, judged) for finding in by_depth}
         return [kept for finding in findings if (kept := merged[id(finding)])]
@@ -70,7 +70,7 @@ class Merge:
 
 
 def _with_every_gap(finding: Typed, gaps: list[Symptom]) -> Typed:
-    """The files show only the modules that every head has. The rehearsal knows the rest."""
+    """Add the missing modules that the rehearsal found. File rules know only the usual ones."""
     tensors = tuple(dict.fromkeys((*finding.tensors, *(gap.tensor for gap in gaps))))
     return replace(finding, tensors=tensors, message=f"the MTP head lacks {first_of(tensors)}")
 
@@ -84,7 +84,7 @@ def _explains(finding: Finding) -> Callable[[Symptom], bool]:
     if isinstance(finding, codes.BadHeader | codes.LfsPointer):
         return is_gap
     if isinstance(finding, _OMITS_TENSORS):
-        # Our names for absent tensors are inferred, so go by the block that they lie in.
+        # The names of absent tensors are inferred, so match them by their block.
         blocks = {module_of(module_of(name)) for name in finding.tensors}
         whole_head = any(before_head(name) == "" for name in finding.tensors)
         return lambda symptom: (
@@ -100,7 +100,7 @@ def _explains(finding: Finding) -> Callable[[Symptom], bool]:
 
 
 def _raises(finding: Typed, failure: Failure) -> bool:
-    """Whether this is vLLM meeting what the file finding describes."""
+    """Whether vLLM's exception is caused by the fault that the file finding describes."""
     if isinstance(finding, codes.ShardMissing) and failure.kind == "FileNotFoundError":
         return True
     if finding.severity != "error" or failure.tensor:

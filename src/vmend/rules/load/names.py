@@ -31,7 +31,7 @@ class Names:
             self._twins_of[first].append(number)
         self._in_other_layers: dict[tuple[str, str], Parameter] = {}
         self._renames: dict[str, Counter[str]] = defaultdict(Counter)
-        # A head borrows the target's embedding, whose name says nothing about the head's own.
+        # A head shares the target's embedding, whose name says nothing about the head's names.
         head = checkpoint.head if model.role == "drafter" else None
         if head and not head.layout.inline:
             self._renames["model."][head.prefix] = 0
@@ -40,7 +40,7 @@ class Names:
                 self._learn(parameter)
 
     def unfold(self, name: str) -> list[str]:
-        """The name in its own layer, and in each layer that this one was rehearsed for."""
+        """The name in its own layer, and in each layer that was folded into this one."""
         before, number, after = split_at_layer(name) or (name, "", "")
         return [name, *(before + twin + after for twin in self._twins_of.get(number, ()))]
 
@@ -54,7 +54,7 @@ class Names:
         return self._for_every_expert(known, parameter)
 
     def is_filled_elsewhere(self, parameter: Parameter) -> bool:
-        """Whether its counterpart in another layer got more."""
+        """Whether the same parameter of another layer was filled further."""
         return bool(self._by_analogy(parameter))
 
     def _learn(self, parameter: Parameter) -> None:
@@ -87,7 +87,7 @@ class Names:
         for old, new in pairs:
             if new in f".{name}." and sum(new == other for _, other in pairs) == 1:
                 original = f".{name}.".replace(new, old).strip(".")
-                # A mapper may serve other layouts too, so a module that is stored keeps its name.
+                # A mapper may cover other layouts too, so do not rename a module that is stored.
                 if module_of(name) not in self._modules or module_of(original) in self._modules:
                     return original
         return name

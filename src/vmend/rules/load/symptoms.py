@@ -40,8 +40,8 @@ class Symptom:
     kind: Kind
     tensor: str
     role: str
-    slot: Slot | None = None  # what vLLM has room for
-    failure: Failure | None = None  # what it raised, if it did
+    slot: Slot | None = None  # the parameter as vLLM built it
+    failure: Failure | None = None  # what vLLM raised, if it did
     prefix: str = ""  # the name that vLLM asked the quant config about
     kernel: str = ""
     share: float | None = None  # of the tensor that was read, or of its slot that it filled
@@ -91,7 +91,7 @@ class Examination:
     def _precision(
         self, name: str, parameters: list[Parameter], read_partly: dict[str, float]
     ) -> Iterator[Symptom]:
-        """A module built in one precision and stored in another has many signs, and one cause."""
+        """Report a module built in one precision and stored in another once, not per tensor."""
         prefix = self.model.modules.get(name, _PLAIN).prefix
         troubled = [
             each for each in parameters if self._has_gap(each) or _miscast(each, self._checkpoint)
@@ -126,7 +126,7 @@ class Examination:
         role, module = self.model.role, self.model.modules.get(module_of(parameter.name), _PLAIN)
         for name in _miscast(parameter, self._checkpoint):
             yield Symptom("miscast", name, role, parameter.casts[name])
-        # One expert's absence can hide behind padding, or behind a scale that two tensors share.
+        # Padding, or a scale that two tensors share, can hide that one expert is missing.
         has_experts = bool(module.experts and parameter.writers)
         if not self._has_gap(parameter) and not (has_experts and self._can_judge(parameter)):
             return
@@ -146,10 +146,10 @@ class Examination:
                 yield Symptom("never-loaded", name, role, whole, self._raised.get(name))
         elif self.names.is_filled_elsewhere(parameter) or not (parameter.zeroed or module.padded):
             share = parameter.written / parameter.size
-            for name in self._odd_ones(parameter.writers):
+            for name in self._undersized(parameter.writers):
                 yield Symptom("misshapen", name, role, whole, share=share)
 
-    def _odd_ones(self, names: list[str]) -> list[str]:
+    def _undersized(self, names: list[str]) -> list[str]:
         """Of the experts that fill a parameter, those that are smaller than their peers."""
         sizes = {n: t.end - t.start for n in names if (t := self._checkpoint.tensors.get(n))}
         largest = max(sizes.values(), default=0)
@@ -158,7 +158,7 @@ class Examination:
 
     def _can_judge(self, parameter: Parameter) -> bool:
         module = self.model.modules.get(module_of(parameter.name), _PLAIN)
-        # Some quant methods make room for expert biases just in case.
+        # Some quant methods allocate expert biases even if the model has none.
         is_expert_bias = leaf_of(parameter.name) in ("w13_bias", "w2_bias")
         spare = is_expert_bias and not module.biased and not parameter.writers
         optional = spare or parameter.shared or _OPTIONAL.search(parameter.name)
@@ -174,7 +174,7 @@ class Examination:
     def _with_later_failure(
         self, name: str, parameters: list[Parameter], symptoms: list[Symptom]
     ) -> list[Symptom]:
-        """Some releases notice a gap after loading, and raise."""
+        """Some vLLM releases raise only after loading if a parameter was not loaded."""
         if not symptoms:
             return []
         later = [
@@ -233,5 +233,5 @@ def _miscast(parameter: Parameter, checkpoint: Checkpoint) -> list[str]:
 def _keeps_meaning(stored: str, built: str, is_matrix: bool = True) -> bool:
     if stored == built or {stored, built} <= UNQUANTIZED_DTYPES or {stored, built} <= _INTEGERS:
         return True
-    # A scale keeps its value in a wider float. A matrix would lose the scale that goes with it.
+    # Casting a scale to a wider float is harmless. A cast matrix would lose its scale.
     return not is_matrix and built in UNQUANTIZED_DTYPES and stored not in ("U8", "I8")

@@ -11,7 +11,7 @@ from vmend.rehearsal.protocol import Model
 from vmend.report import Role, Severity, Stage, Typed, codes
 from vmend.wording import count, natural_order
 
-# What exporters leave in, and vLLM computes itself, shares, or has no use for.
+# Tensors that exporters save, but that vLLM computes itself, shares, or does not need.
 _LEFTOVERS = re.compile(
     r"rotary_emb\.|inv_freq$|position_ids$|\.attn\.(masked_)?bias$|num_batches_tracked$"
     r"|(^|\.)(lm_head|pooler|cls|embed_tokens|shared_head\.head)\.|^(t2d|d2t)$"
