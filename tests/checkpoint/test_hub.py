@@ -16,6 +16,7 @@ from vmend.errors import InputError
 from vmend.rehearsal.cards import choose_card
 from vmend.rules.files import checkpoint_findings
 from vmend.rules.subject import Subject
+from vmend.workflows.check import check_with
 
 
 @pytest.fixture(autouse=True)
@@ -216,7 +217,7 @@ def test_a_real_model_is_ok_for_under_a_hundredth_of_its_bytes(repo, checker, mo
 
     weights = sum(tensor.nbytes for tensor in open_checkpoint(repo).tensors.values())
     monkeypatch.setattr(hub_client, "Reply", counted)
-    report = checker("0.24.0").check(Deployment(repo))
+    report = check_with(checker("0.24.0"), Deployment(repo))
     assert (report.verdict, report.errors) == ("ok", ())
     assert 0 < sum(received) < 0.01 * weights
     print(f"{sum(received) / weights:.2%} of the weights' bytes")

@@ -9,6 +9,7 @@ from rehearsing import MTP, OLDEST, assert_healthy, errors, run
 from uv import find_uv_bin
 
 from vmend.deployment import Deployment
+from vmend.workflows.check import check_with
 
 
 @pytest.fixture
@@ -196,7 +197,7 @@ def test_a_transformers_that_this_vllm_cannot_use(oldest, engine, corpus, tmp_pa
     subprocess.run(install, check=True)
 
     model = str(corpus / "qwen35-base-bf16")
-    (error,) = oldest.check(Deployment(model, env={"PYTHONPATH": str(tmp_path)})).errors
+    (error,) = check_with(oldest, Deployment(model, env={"PYTHONPATH": str(tmp_path)})).errors
 
     assert (error.code, error.fault) == ("package-incompatible", "environment")
     assert error.remedies[0].command[-1] == "transformers<5.15"

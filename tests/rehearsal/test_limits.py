@@ -9,6 +9,7 @@ from rehearsing import OLDEST, assert_healthy, errors, run
 import vmend
 from vmend.deployment import Deployment
 from vmend.errors import UsageError
+from vmend.workflows.check import check_with
 
 REMOTE_CONFIG = """
 from transformers import LlamaConfig
@@ -112,7 +113,7 @@ def test_a_rocm_build_gets_the_file_checks(oldest, corpus, tmp_path):
         "import torch\ntorch.version.cuda, torch.version.hip = None, '7.0'\n"
     )
     healthy, faulty = (
-        oldest.check(Deployment(str(corpus / name), env={"PYTHONPATH": str(tmp_path)}))
+        check_with(oldest, Deployment(str(corpus / name), env={"PYTHONPATH": str(tmp_path)}))
         for name in ("llama-base-bf16", "zero-input-scale")
     )
 

@@ -9,6 +9,7 @@ from repairs import DONOR, HEADLESS, MTP, RELEASES, assert_sound, fingerprint, s
 from repairs import vmend as run_vmend
 
 from vmend.deployment import Deployment
+from vmend.workflows.check import check_with
 from vmend.workflows.checker import Checker
 from vmend.workflows.fix import fix_with
 
@@ -47,7 +48,7 @@ def fix(checker, corpus, model, out, args=(), **options):
 
 def test_a_head_under_the_wrong_key(vllm, corpus, tmp_path):
     model = corpus / "head-under-wrong-key"
-    report = vllm.check(Deployment(str(model), MTP))
+    report = check_with(vllm, Deployment(str(model), MTP))
     [error] = report.errors
     assert (report.verdict, len(error.tensors)) == ("crashes", 7)
     assert "vLLM reads `ignore`" in " ".join(error.notes)
@@ -63,8 +64,10 @@ def test_a_head_under_the_wrong_key(vllm, corpus, tmp_path):
 
 def test_a_head_that_the_quantizer_dropped(vllm, corpus, tmp_path):
     model = str(corpus / HEADLESS)
-    assert [error.code for error in vllm.check(Deployment(model, MTP)).errors] == ["head-missing"]
-    assert vllm.check(Deployment(model)).verdict == "ok"
+    assert [error.code for error in check_with(vllm, Deployment(model, MTP)).errors] == [
+        "head-missing"
+    ]
+    assert check_with(vllm, Deployment(model)).verdict == "ok"
 
     result = fix(vllm, corpus, HEADLESS, tmp_path / "out", MTP, head_from=DONOR)
 
@@ -75,7 +78,7 @@ def test_a_head_that_the_quantizer_dropped(vllm, corpus, tmp_path):
 
 def test_a_pooling_placeholder(vllm, corpus, tmp_path):
     model, flags = "qwen3emb-modelopt0.49-fp8", ("--runner", "pooling")
-    report = vllm.check(Deployment(model, flags, base=corpus))
+    report = check_with(vllm, Deployment(model, flags, base=corpus))
     assert (report.verdict, report.errors[0].code) == ("crashes", "pooling-placeholder")
     assert "lm_head" in report.errors[0].message
     assert fix(vllm, corpus, model, tmp_path / "out", flags).verdict == "ok"

@@ -12,6 +12,7 @@ from repairs import DONOR, MTP, RELEASES, assert_sound, read_json
 import vmend
 from vmend.deployment import Deployment
 from vmend.errors import InputError
+from vmend.workflows.check import check_with
 from vmend.workflows.fix import fix_with
 
 
@@ -29,7 +30,7 @@ def kinds(result):
 
 
 def assert_healthy(vllm, folder):
-    report = vllm.check(Deployment(str(folder), MTP))
+    report = check_with(vllm, Deployment(str(folder), MTP))
     assert (errors(report), report.verdict) == ([], "ok")
     assert_sound(folder)
 

@@ -47,6 +47,6 @@ def test_the_file_rules_without_deep_import_nothing_heavy(corpus):
     )
     command = [sys.executable, "-c", code, corpus / "qwen35moe-llmcompressor0.15-nvfp4"]
     assert (
-        subprocess.check_output(command, cwd=Path(__file__).parents[1] / "support", text=True)
+        subprocess.check_output(command, cwd=Path(__file__).parents[2] / "support", text=True)
         == "set()\n"
     )

@@ -18,6 +18,7 @@ from planting import (
 )
 
 from vmend.deployment import Deployment
+from vmend.workflows.check import check_with
 
 
 @pytest.fixture
@@ -144,5 +145,5 @@ def test_stacked_experts_come_in_pairs(make):
 
 @pytest.mark.parametrize("scheme", sorted(SCHEMES.keys() - {"quark-mxfp4"}))  # needs amd-quark
 def test_vllm_loads_what_these_tests_call_healthy(make, checker, scheme):
-    report = checker("0.24.0").check(Deployment(str(make("glm", scheme)), flags_of("glm")))
+    report = check_with(checker("0.24.0"), Deployment(str(make("glm", scheme)), flags_of("glm")))
     assert (report.verdict, report.findings) == ("ok", ())
