@@ -19,9 +19,10 @@ from vmend.checkpoint.header import Tensor
 from vmend.checkpoint.hub_client import HubClient, HubError, Reply, wait_or_raise
 from vmend.checkpoint.index import INDEX, is_inside, parse_index, safetensors_files
 from vmend.checkpoint.limits import MAX_JSON_BYTES
-from vmend.checkpoint.source import CHUNK, Folder, Source, in_threads, read_range
+from vmend.checkpoint.source import CHUNK, Folder, Source, read_range
 from vmend.checkpoint.spans import merge_spans
 from vmend.errors import InputError
+from vmend.system.waiting import in_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -99,6 +100,7 @@ class Repository:
     def __init__(self, repo: str, revision: str, token: str | None) -> None:
         self._client = HubClient(repo, revision, token)
         self.revision: str | None = revision
+        self.token = token
         self._sizes: dict[str, int | None] = {}  # None until known: some listings omit sizes
         self._small_files: dict[str, bytes] = {}
         self.cache: Folder | None = None  # what the cache holds of this commit
@@ -174,7 +176,13 @@ class Repository:
                 failures += 1
 
     def _require_range(self, reply: Reply, position: int) -> None:
-        if position and not reply.headers.get("Content-Range", "").startswith(f"bytes {position}-"):
+        served = reply.headers.get("Content-Range")
+        if served and not served.startswith(f"bytes {position}-"):
+            raise InputError(
+                f"{constants.ENDPOINT} was asked for bytes from {position} on, and sent "
+                f"{served!r}; a mirror or a proxy is at fault, not {self._client.repo}"
+            )
+        if position and not served:
             raise InputError(
                 f"{constants.ENDPOINT} serves only whole files; download {self._client.repo} first"
             )

@@ -1,19 +1,21 @@
 """Requests to the Hub through huggingface_hub's session, with retries and plain errors."""
 
+import re
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from huggingface_hub import constants, get_session, get_token
 
 from vmend.errors import InputError
+from vmend.system import waiting
 from vmend.version import __version__
 
 T = TypeVar("T")
 
 RETRY_DELAYS = (0.5, 1.0, 3.0)  # seconds
-_LONGEST_WAIT = 20  # for a longer Retry-After, report an error instead of waiting
+_LONGEST_WAIT = 20  # if the Hub asks for longer, report an error instead of waiting
 _TIMEOUT = 30
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
 
@@ -66,8 +68,11 @@ class HubClient:
         headers = dict(self._headers)
         if span:
             headers |= {"Range": f"bytes={span[0]}-{span[1] - 1}", "Accept-Encoding": "identity"}
+        parts = _get(url, headers)
+        body = waiting.within(waiting.DOWNLOAD_SECONDS, parts, rate=waiting.DOWNLOAD_RATE)
         try:
-            with _get(url, headers) as (response, body):
+            with closing(body):
+                response = next(body)
                 if response.status_code >= 400:
                     raise self._refusal(response.status_code, response.headers)
                 hops = (hop.headers.get("X-Repo-Commit") for hop in (*response.history, response))
@@ -76,6 +81,8 @@ class HubClient:
                 )
         except InputError:
             raise
+        except waiting.TooSlowError:
+            raise InputError(f"{constants.ENDPOINT} sends {self.repo} too slowly") from None
         except Exception as error:  # each version of huggingface_hub has its own HTTP library
             cause = " ".join(str(error).split())[:200] or type(error).__name__
             raise HubError(
@@ -83,8 +90,10 @@ class HubClient:
             ) from None
 
     def _refusal(self, status: int, headers: Mapping[str, str]) -> HubError:
-        retry_after = headers.get("Retry-After", "")
-        wait = int(retry_after) if retry_after.isdecimal() else 0
+        asked = re.findall(r"^\d{1,9}$", headers.get("Retry-After", ""))
+        if status == 429:  # the Hub sends this header with every reply
+            asked += re.findall(r";\s*t=(\d{1,9})", headers.get("RateLimit", ""))
+        wait = max(map(int, asked), default=0)
         reason = self._reason(status, headers.get("X-Error-Code"), wait)
         return HubError(f"{self.repo}: {reason} (HTTP {status})", status, wait)
 
@@ -121,16 +130,20 @@ def wait_or_raise(error: HubError, failures: int) -> None:
     time.sleep(max(error.wait, RETRY_DELAYS[failures]))
 
 
-@contextmanager
-def _get(url: str, headers: Mapping[str, str]) -> Iterator[tuple[Any, Iterator[bytes]]]:
-    """A streamed GET. Both libraries drop the token when a redirect leaves the Hub's host."""
+def _get(url: str, headers: Mapping[str, str]) -> Generator[Any, None, None]:
+    """The response, then the pieces of its body.
+
+    Both libraries drop the token when a redirect leaves the Hub's host.
+    """
     session: Any = get_session()
     if callable(session.stream):  # httpx, from huggingface_hub 1.0 on
         request = session.stream(
             "GET", url, headers=headers, follow_redirects=True, timeout=_TIMEOUT
         )
         with request as response:
-            yield response, response.iter_bytes()
+            yield response
+            yield from response.iter_bytes()
     else:
         with session.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
-            yield response, response.iter_content(1 << 16)
+            yield response
+            yield from response.iter_content(1 << 16)

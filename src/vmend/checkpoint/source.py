@@ -3,12 +3,14 @@
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
 from vmend.checkpoint.header import Tensor
+from vmend.checkpoint.limits import MAX_JSON_BYTES
 from vmend.errors import InputError
+from vmend.system.files import read_file
+from vmend.system.waiting import in_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,6 +23,7 @@ _PRIVATE_FOLDERS = (".git", ".cache")  # of the tools that fetched the checkpoin
 class Source(Protocol):
     folder: Path | None
     revision: str | None
+    token: str | None  # for the Hub, if the user named one
     gap: int  # reading this many unwanted bytes is cheaper than a second read
     span: int  # the most bytes of neighbouring tensors to join into one read
     max_reads: int | None  # how many scattered reads one check may make
@@ -49,20 +52,13 @@ def read_range(source: Source, name: str, start: int, end: int) -> bytes:
     return b"".join(source.stream(name, start, end))
 
 
-def in_threads(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    pool = ThreadPoolExecutor(threads)
-    try:
-        yield from pool.map(work, items)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
 class Folder:
     """A folder on disk, or just one file of it."""
 
     gap = 16 << 10
     span = 2 << 20  # still in the processor's cache when it is scanned
     max_reads: int | None = None
+    token: str | None = None
 
     def __init__(self, path: Path, *, only: str | None = None, revision: str | None = None) -> None:
         self.folder: Path | None = path
@@ -91,10 +87,7 @@ class Folder:
             raise _unreadable(self._path / name, error) from None
 
     def read_file(self, name: str) -> bytes:
-        try:
-            return (self._path / name).read_bytes()
-        except OSError as error:
-            raise _unreadable(self._path / name, error) from None
+        return read_file(self._path / name, MAX_JSON_BYTES)
 
     def stream(self, name: str, start: int, end: int, chunk: int = CHUNK) -> Iterator[bytes]:
         path = os.path.join(self._path, name)

@@ -9,6 +9,7 @@ from vmend.checkpoint.checkpoint import Checkpoint
 from vmend.checkpoint.documents import section
 from vmend.checkpoint.header import Problem
 from vmend.errors import InputError
+from vmend.system.files import require_scratch_room
 
 _SMALL = (".json", ".jinja", ".py", ".model", ".tiktoken", ".spm", "vocab.txt", "merges.txt")
 _NEVER_READ = re.compile(r"trainer_state|_results\.json|data_config|\.(bin|h5|msgpack)\.index")
@@ -28,6 +29,7 @@ def local_folder(checkpoint: Checkpoint, scratch: Path) -> Path:
         if not folder.exists():
             _fill(checkpoint, folder)
     except OSError as error:
+        require_scratch_room()
         reason = error.strerror or error
         raise InputError(
             f"cannot write the headers of {checkpoint.name} to {scratch}: {reason}"

@@ -48,8 +48,12 @@ def main(argv: list[str] | None = None) -> int:
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # closed, as by `2>&-`
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    if sys.__stdout__ and sys.stdout is sys.__stdout__ and sys.__stdout__.write_through:
+        # Under PYTHONUNBUFFERED, Python drops the rest of a write that a full disk cut short.
+        sys.stdout = open(1, "w", encoding=sys.__stdout__.encoding, closefd=False)  # noqa: SIM115
+    argv = sys.argv[1:] if argv is None else argv
     try:
-        status = _dispatch(sys.argv[1:] if argv is None else argv)
+        status = _dispatch(argv)
         sys.stdout.flush()
     except SystemExit as end:  # argparse, after printing a command's help
         return int(end.code or 0)
@@ -58,7 +62,7 @@ def main(argv: list[str] | None = None) -> int:
     except _Stopped as stop:
         return 128 + int(stop.args[0])
     except Exception as error:
-        return _report(error)
+        return _report(error, argv)
     return status
 
 
@@ -103,27 +107,42 @@ def _run(command: str, argv: list[str]) -> int:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _report(error: Exception) -> int:
+def _report(error: Exception, argv: list[str]) -> int:
     from vmend.cli import terminal
-    from vmend.errors import VmendError
-    from vmend.wording import one_line
+    from vmend.deployment import Command
 
-    if isinstance(error, BrokenPipeError):
-        # The pipe was closed. Without this, Python complains again when it flushes at exit.
+    if isinstance(error, BrokenPipeError) or not _can_flush():
+        # Without this, Python complains again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if isinstance(error, BrokenPipeError):
         return 141
+    command = Command(tuple(argv))
     if os.environ.get("VMEND_DEBUG") == "1":
         import traceback
 
-        traceback.print_exception(error)
+        terminal.log(command.hide("".join(traceback.format_exception(error)).rstrip()))
+    message, status = _describe(error)
+    terminal.log_error(command.hide(message))
+    return status
+
+
+def _can_flush() -> bool:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        return False
+    return True
+
+
+def _describe(error: Exception) -> tuple[str, int]:
+    from vmend.errors import VmendError
+    from vmend.wording import one_line
+
     if isinstance(error, VmendError):
-        terminal.log_error(str(error))
-        return error.exit_status
+        return str(error), error.exit_status
     if isinstance(error, OSError) and error.strerror:
-        terminal.log_error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-        return 2
-    terminal.log_error(
+        return f"{error.filename}: {error.strerror}" if error.filename else str(error), 2
+    return (
         f"vmend failed unexpectedly ({type(error).__name__}: {one_line(str(error))}). "
         "This is a bug in vmend; VMEND_DEBUG=1 shows where"
-    )
-    return 3
+    ), 3

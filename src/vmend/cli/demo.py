@@ -1,7 +1,6 @@
 """`vmend demo`: break, check, fix and check a small real export, on real vLLM."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -15,6 +14,7 @@ from vmend.deployment import Command, Deployment
 from vmend.deployment.flags import MTP_FLAGS
 from vmend.errors import UsageError
 from vmend.installs import find_install
+from vmend.system.files import scratch_folder
 from vmend.workflows.check import check_with
 from vmend.workflows.checker import Checker
 from vmend.workflows.fix import fix_with
@@ -66,22 +66,7 @@ def _narrate(checker: Checker, vllm: list[str]) -> int:
     status = show(fix_with(checker, _BROKEN, _FIXED), as_json=False)
     say()
     say("Now try your own folder or Hub id, followed by your flags for `vllm serve`:")
-    say(
-        "  ",
-        Styled(
-            str(
-                Command(
-                    (
-                        "vmend",
-                        "check",
-                        "MODEL",
-                        *vllm,
-                    )
-                )
-            ),
-            "bold",
-        ),
-    )
+    say("  ", Styled(str(Command(("vmend", "check", "MODEL", *vllm))), "bold"))
     return status
 
 
@@ -101,7 +86,7 @@ def _step(title: str, text: str, *command: str) -> None:
 @contextmanager
 def _working_in(kept: str | None) -> Iterator[None]:
     before = os.getcwd()
-    with nullcontext(kept) if kept else tempfile.TemporaryDirectory(prefix="vmend-") as folder:
+    with nullcontext(kept) if kept else scratch_folder() as folder:
         os.makedirs(folder, exist_ok=True)
         os.chdir(folder)
         try:

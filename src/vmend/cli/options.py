@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from difflib import get_close_matches
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from vmend import progress
 from vmend.errors import UsageError
@@ -19,7 +19,30 @@ _OWNERS = {
 }
 
 
+class _Once(argparse.Action):
+    """An option that takes one value. argparse would keep the last of several, in silence."""
+
+    _is_given = False
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        if self._is_given and values != getattr(namespace, self.dest):
+            parser.error(f"{option_string} is given twice, and takes only one value")
+        self._is_given = option_string is not None
+        setattr(namespace, self.dest, values)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for name in (None, "store"):
+            self.register("action", name, _Once)
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see `{self.prog} --help`")
 

@@ -17,14 +17,23 @@ from vmend import progress
 from vmend.errors import NoVllmError, UsageError
 from vmend.installs.interpreter import Install, install_at
 from vmend.knowledge import releases
+from vmend.system import signals
+
+
+class NoCacheError(NoVllmError):
+    """As under `docker run -u`, with a user whom the image does not know."""
 
 
 def cache_folder() -> Path:
     """The folder for files that vmend can recreate."""
     if chosen := os.environ.get("VMEND_CACHE_DIR"):
-        return Path(chosen).expanduser().absolute()
-    xdg = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (xdg if xdg.is_absolute() else Path.home() / ".cache") / "vmend"
+        return Path(os.path.expanduser(chosen)).absolute()
+    for caches in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")):
+        if os.path.isabs(caches):
+            return Path(caches, "vmend")
+    raise NoCacheError(
+        "this user has no home folder; set VMEND_CACHE_DIR to a folder for the cache"
+    )
 
 
 def engines_folder() -> Path:
@@ -32,7 +41,10 @@ def engines_folder() -> Path:
 
 
 def cached_releases() -> list[str]:
-    names = (folder.name for folder in engines_folder().glob("[0-9]*"))
+    try:
+        names = [folder.name for folder in engines_folder().glob("[0-9]*")]
+    except NoCacheError:
+        return []
     return sorted((n for n in names if releases.parse_release(n) == n), key=Version)
 
 
@@ -83,8 +95,9 @@ def workspace(release: str) -> Iterator[Path]:
         _sweep(release)  # what a killed process left
         yield Path(tempfile.mkdtemp(prefix=f".{release}-partial-", dir=engines_folder()))
     finally:
-        _sweep(release)
-        lock.release()
+        with signals.held():
+            _sweep(release)
+            lock.release()
 
 
 def _leftovers(release: str) -> list[Path]:

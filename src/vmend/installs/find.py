@@ -28,7 +28,8 @@ def find_install(spec: str | None = None) -> Install:
 
 def install_at_hand(release: str) -> Install | None:
     """That release, if it is available without a download."""
-    vllm = cache.cached_install(release) or install_here() or _install_on_path()
+    cached = cache.cached_install(release) if release in cache.cached_releases() else None
+    vllm = cached or install_here() or _install_on_path()
     return vllm if vllm and releases.parse_release(vllm.version) == release else None
 
 

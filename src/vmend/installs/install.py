@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +14,7 @@ from vmend.errors import NoVllmError, UsageError
 from vmend.installs import cache
 from vmend.installs.interpreter import Install
 from vmend.knowledge import releases
+from vmend.system.children import Child
 
 # Importing these compiles the few thousand modules that a rehearsal needs, and no others.
 _IMPORTED_BY_A_REHEARSAL = (
@@ -158,8 +158,8 @@ def _run(
     variables: Mapping[str, str],
     on_line: OnLine = None,
 ) -> subprocess.CompletedProcess[str]:
-    """Run a command outside the user's project and its settings; kill its group if interrupted."""
-    with subprocess.Popen(
+    """Run a command outside the user's project and its settings."""
+    with Child(
         command,
         cwd=environment.parent,
         env={**os.environ, **variables},
@@ -168,20 +168,13 @@ def _run(
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
-        start_new_session=True,
     ) as child:
         lines = []
-        try:
-            for line in child.stdout or ():
-                lines.append(line)
-                if on_line:
-                    on_line(line)
-            child.wait()
-        except BaseException:
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
-            raise
+        for line in child.stdout or ():
+            lines.append(line)
+            if on_line:
+                on_line(line)
+        child.wait()
     return subprocess.CompletedProcess(command, child.returncode, "".join(lines))
 
 

@@ -74,7 +74,9 @@ def revert(refs: Sequence[str], package: Path, python: Path | None = None) -> di
         rest = [entry for entry in lifted if entry not in chosen]
         replayed = _replay(rest, chosen, Tree(package, {**edits, RECORD: None}), record, python)
         edits.update({path: change.after for path, change in net_changes(replayed).items()})
-        modes = {path: step.mode for e in lifted for path, step in e.steps.items() if step.mode}
+        modes = {
+            path: step.mode for e in lifted[::-1] for path, step in e.steps.items() if step.mode
+        }
         if lifted or record.wiped:
             _write(tree, edits, [e for e in record.entries if e not in lifted], replayed, modes)
         return outcome
@@ -87,14 +89,27 @@ def _write(
     added: list[Status],
     modes: Mapping[str, int | None] | None = None,
 ) -> None:
-    modes = modes or {}
+    modes = _with_moved_modes(modes or {}, added, tree)
     entries = kept + [_entry_for(status, tree, modes) for status in added]
     edits = {**edits, RECORD: encode(entries, tree) if entries else None}
     changes = {path: Change(tree.read(path), after) for path, after in edits.items()}
     keep: list[Content] = [status.patch.source for status in added]
     keep += (content for status in added for both in status.changes.values() for content in both)
-    real = {path: change for path, change in changes.items() if change.before != change.after}
+    real = {p: c for p, c in changes.items() if c.before != c.after or p in modes}
     journal.commit(tree.package, real, keep, modes)
+
+
+def _with_moved_modes(
+    modes: Mapping[str, int | None], added: list[Status], tree: Tree
+) -> dict[str, int | None]:
+    """A file that is renamed or copied keeps its mode."""
+    modes = dict(modes)
+    for status in added:
+        variants = (variant for site in status.patch.sites for variant in site.variants)
+        for source, target, *_ in (diff for variant in variants for diff in variant.diffs):
+            if source and target in status.changes and status.changes[target].before is None:
+                modes[target] = modes.get(source) or journal.mode_of(tree.package / source)
+    return modes
 
 
 def _entry_for(status: Status, tree: Tree, modes: Mapping[str, int | None]) -> Entry:

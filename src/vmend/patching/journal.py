@@ -23,6 +23,8 @@ from vmend.patching.core.model import Change, Content
 from vmend.patching.core.paths import RECORD_FOLDER
 from vmend.patching.core.record import JOURNAL, OBJECTS, RECORD, Step
 from vmend.patching.core.tree import Tree, fingerprint
+from vmend.system import signals
+from vmend.system.files import sync
 
 _STAGED = f"{RECORD_FOLDER}/staged"
 
@@ -36,7 +38,8 @@ def opened(package: Path, *, writing: bool = False) -> Iterator[Tree]:
         _lock(folder, fcntl.LOCK_EX if writing else fcntl.LOCK_SH)
         if _was_interrupted(package):
             _lock(folder, fcntl.LOCK_EX)
-            _recover(package)
+            with signals.held():
+                _recover(package)
         yield Tree(package)
     finally:
         os.close(folder)
@@ -51,32 +54,39 @@ def commit(
     """Make the changes, the record's among them. `keep` is what the record refers to."""
     for path in changes:
         _require_plain_file(package, path)
-    steps = {
-        path: Step(fingerprint(before), fingerprint(after), mode_of(package / path))
+    with signals.held() as interruptions:
+        try:
+            _begin(package, changes, keep)
+            for path, change in changes.items():
+                if interruptions:
+                    raise RefusedError(f"interrupted; nothing was changed in {package}")
+                _put(package, path, change.after, modes.get(path))
+            for folder in {(package / path).parent for path in changes}:
+                _flush(folder)
+            os.unlink(package / JOURNAL)
+        except BaseException as error:
+            _roll_back(package)
+            if isinstance(error, OSError):
+                raise RefusedError(
+                    f"cannot write to {error.filename or package}: {error.strerror}; nothing was "
+                    "changed. `vmend run` patches vLLM without writing to it"
+                ) from None
+            raise
+        _sweep(package)
+
+
+def _begin(package: Path, changes: Mapping[str, Change], keep: Iterable[Content]) -> None:
+    """Save what the changes replace, then write the journal."""
+    for content in (*keep, *(change.before for change in changes.values())):
+        name = f"{OBJECTS}/{fingerprint(content)}"
+        if content is not None and not (package / name).exists():
+            _put(package, name, content)
+    files = {
+        path: Step(fingerprint(before), fingerprint(after), mode_of(package / path))._asdict()
         for path, (before, after) in changes.items()
     }
-    try:
-        for content in (*keep, *(change.before for change in changes.values())):
-            name = f"{OBJECTS}/{fingerprint(content)}"
-            if content is not None and not (package / name).exists():
-                _put(package, name, content)
-        files = {path: step._asdict() for path, step in steps.items()}
-        _put(package, JOURNAL, json.dumps({"format": record.FORMAT, "files": files}).encode())
-        _flush(package / RECORD_FOLDER)
-        for path, change in changes.items():
-            _put(package, path, change.after, modes.get(path))
-        for folder in {(package / path).parent for path in changes}:
-            _flush(folder)
-        os.unlink(package / JOURNAL)
-    except BaseException as error:
-        _roll_back(package)
-        if isinstance(error, OSError):
-            raise RefusedError(
-                f"cannot write to {error.filename or package}: {error.strerror}; nothing was "
-                "changed. `vmend run` patches vLLM without writing to it"
-            ) from None
-        raise
-    _sweep(package)
+    _put(package, JOURNAL, json.dumps({"format": record.FORMAT, "files": files}).encode())
+    _flush(package / RECORD_FOLDER)
 
 
 def mode_of(file: Path) -> int | None:
@@ -181,7 +191,7 @@ def _take_after(file: Path, staged: Path, mode: int | None) -> None:
     old = file.stat()
     with suppress(PermissionError):
         os.chown(staged, old.st_uid, old.st_gid)
-    staged.chmod(stat.S_IMODE(old.st_mode))
+    staged.chmod(stat.S_IMODE(old.st_mode) if mode is None else mode)
     # Bytecode under PYTHONPYCACHEPREFIX is out of our sight, and goes by size and whole seconds.
     changed = max(time.time(), old.st_mtime + 1)
     os.utime(staged, (changed, changed))
@@ -204,9 +214,5 @@ def _tidy_around(package: Path, file: Path) -> None:
 
 
 def _flush(folder: Path) -> None:
-    with suppress(OSError):  # it may be gone, and some file systems cannot do it
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    with suppress(OSError):  # it may be gone
+        sync(folder)

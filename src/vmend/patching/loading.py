@@ -10,6 +10,9 @@ from vmend import progress
 from vmend.errors import InputError
 from vmend.patching.core.model import Patch
 from vmend.patching.core.patchfile import parse_patch
+from vmend.system.files import read_file
+
+MAX_PATCH_BYTES = 64 << 20  # a patch, a patch script, or one modified file
 
 _CATALOGUE = Path(__file__).parent.parent / "catalog"
 _ENTRY_FILE = "patch.diff"
@@ -45,11 +48,7 @@ def named_patches(ref: str) -> list[Patch]:
 
 
 def read_patch(file: Path) -> Patch:
-    try:
-        source = file.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}") from None
-    return parse_patch(source, _name_of(file), file)
+    return parse_patch(read_file(file, MAX_PATCH_BYTES), _name_of(file), file)
 
 
 def _name_of(file: Path) -> str:

@@ -7,11 +7,10 @@ import os
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from vmend.errors import InputError, RefusedError, UsageError
-from vmend.installs.cache import cache_folder
+from vmend.installs.cache import NoCacheError, cache_folder
 from vmend.patching import journal, startup
 from vmend.patching.core.activation import beyond_a_hook, read_overlaid, require_servable
 from vmend.patching.core.judging import judge_stack
@@ -19,6 +18,7 @@ from vmend.patching.core.model import Patch, Problem, Status
 from vmend.patching.core.record import Record
 from vmend.patching.core.syntax import Compiler
 from vmend.patching.core.wording import explain_misfits
+from vmend.system.files import write_files
 
 _VMEND = Path(__file__).parent.parent
 
@@ -61,7 +61,7 @@ def require_fit(patches: Sequence[Patch], package: Path | None, python: Path | N
 def export(patches: Sequence[Patch], folder: Path) -> None:
     """Write the overlay into a folder that is new, empty, or an earlier overlay."""
     is_taken = any(folder.iterdir()) if folder.is_dir() else folder.exists()
-    if is_taken and not (folder / startup.MANIFEST).is_file():
+    if is_taken and not any((folder / n).exists() for n in (startup.MANIFEST, startup.RUNTIME)):
         raise UsageError(f"{folder} exists and is not an overlay; name a new or empty folder")
     files = _overlay_files(patches)
     _write(files, folder)
@@ -88,15 +88,15 @@ def _identity(patches: Sequence[Patch]) -> str:
 
 
 def _overlay_files(patches: Sequence[Patch]) -> dict[str, bytes]:
-    """In the order of writing: the manifest, which makes the rest count, comes late."""
+    """In the order of writing: without the manifest, which comes last, the first stops Python."""
+    files = {"sitecustomize.py": Path(startup.__file__).read_bytes()}
     runtime = [_VMEND / "errors.py", *sorted((_VMEND / "patching" / "core").glob("*.py"))]
-    files = {f"{startup.RUNTIME}/{file.relative_to(_VMEND)}": file.read_bytes() for file in runtime}
+    files |= {f"{startup.RUNTIME}/{f.relative_to(_VMEND)}": f.read_bytes() for f in runtime}
     files[f"{startup.RUNTIME}/patching/__init__.py"] = b""
     names = [f"{at:03}-{_file_name(patch.name)}.diff" for at, patch in enumerate(patches)]
     files |= {f"patches/{name}": patch.source for name, patch in zip(names, patches, strict=True)}
     manifest = (f"format {startup.FORMAT}", _identity(patches), *names)
     files[startup.MANIFEST] = "".join(f"{line}\n" for line in manifest).encode()
-    files["sitecustomize.py"] = Path(startup.__file__).read_bytes()
     return files
 
 
@@ -105,16 +105,9 @@ def _file_name(name: str) -> str:
 
 
 def _write(files: Mapping[str, bytes], folder: Path) -> None:
-    """File by file, since the folder may be a mount point, or in use by a running server."""
-    for name, content in files.items():
-        file = folder / name
-        with suppress(FileNotFoundError):
-            if file.read_bytes() == content:
-                continue
-        file.parent.mkdir(parents=True, exist_ok=True)
-        staged = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
-        staged.write_bytes(content)
-        os.replace(staged, file)
+    """Not as a new folder, since it may be a mount point, or in use by a running server."""
+    wanted = {folder / name: content for name, content in files.items()}
+    write_files({f: new for f, new in wanted.items() if not f.is_file() or f.read_bytes() != new})
 
 
 def _cached_overlay(patches: Sequence[Patch]) -> Path:
@@ -123,6 +116,6 @@ def _cached_overlay(patches: Sequence[Patch]) -> Path:
     name = hashlib.sha256(ascii(files).encode()).hexdigest()[:16]
     try:
         _write(files, folder := cache_folder().absolute() / "overlays" / name)
-    except OSError:  # a container whose home is read-only
+    except (OSError, NoCacheError):  # a container whose home is read-only, or missing
         _write(files, folder := Path(tempfile.mkdtemp(prefix="vmend-overlay-")))
     return folder

@@ -5,11 +5,14 @@ It follows no redirect and uses no proxy, so the API key goes to the given addre
 
 import http.client
 import json
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from vmend.deployment import Command
 from vmend.errors import InputError, UsageError
+from vmend.system.waiting import within
 
 MAX_ANSWER = 64 << 20
 
@@ -57,15 +60,18 @@ class Client:
         self._root = quote(parts.path.rstrip("/").removesuffix("/v1"), safe="/%")
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._timeout = timeout
+        self._secrets = Command(("--api-key", api_key) if api_key else ())
         self.url = f"{parts.scheme}://{parts.netloc}{self._root}"
 
     def ask(self, path: str, document: dict[str, Any] | None = None) -> Answer:
         """GET the path, or POST the document to it."""
         try:
-            answer = self._exchange(path, document)
+            (answer,) = within(self._timeout, self._exchange(path, document))
         except TimeoutError:
             limit = f"{self._timeout:g} s"
             raise NoAnswerError(f"{self.url}{path} did not answer within {limit}") from None
+        except http.client.IncompleteRead:
+            raise NoAnswerError(f"the answer from {self.url}{path} broke off") from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             reason = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
             raise NoAnswerError(f"no answer from {self.url}{path}: {reason}") from None
@@ -74,7 +80,9 @@ class Client:
             raise InputError(f"{self.url} refused us ({answer.complaint()}); {hint}")
         return answer
 
-    def _exchange(self, path: str, document: dict[str, Any] | None) -> Answer:
+    def _exchange(
+        self, path: str, document: dict[str, Any] | None
+    ) -> Generator[Answer, None, None]:
         kind = http.client.HTTPSConnection if self._secure else http.client.HTTPConnection
         connection = kind(self._host, self._port, timeout=self._timeout)
         try:
@@ -84,6 +92,16 @@ class Client:
                 headers = {**self._headers, "Content-Type": "application/json"}
                 connection.request("POST", self._root + path, json.dumps(document), headers)
             response = connection.getresponse()
-            return Answer(response.status, response.read(MAX_ANSWER).decode(errors="replace"))
+            body = response.read(MAX_ANSWER + 1)
+            if len(body) > MAX_ANSWER:
+                limit = f"the limit of {MAX_ANSWER >> 20} MiB"
+                raise NoAnswerError(f"the answer from {self.url}{path} is larger than {limit}")
+            if response.length:  # what Content-Length still promises
+                raise http.client.IncompleteRead(body)
+            text = body.decode(errors="replace")
+            # An error is quoted, and a proxy's may repeat the request's headers.
+            yield Answer(
+                response.status, text if response.status == 200 else self._secrets.hide(text)
+            )
         finally:
             connection.close()

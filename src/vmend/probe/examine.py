@@ -148,7 +148,7 @@ def _judge_output(answer: Answer, task: _Task, result: Probe) -> str | None:
     if answer.status != 200 and not unwritable:
         return f"{task.path} gave {answer.complaint()}"
     try:
-        numbers = [math.nan] if unwritable else list(task.numbers(answer.json()))
+        numbers = [math.nan] if unwritable else _flat(task.numbers(answer.json()))
     except (LookupError, TypeError):
         numbers = []
     if not numbers:
@@ -159,6 +159,11 @@ def _judge_output(answer: Answer, task: _Task, result: Probe) -> str | None:
     if task.name == "embed" and not any(numbers):
         return "the embedding is all zeros"
     return None
+
+
+def _flat(values: Any) -> list[Any]:
+    """For `token_embed` and `token_classify`, vLLM answers with one vector for each token."""
+    return [each for value in values for each in (value if isinstance(value, list) else [value])]
 
 
 def _judge_drafts(before: Answer, after: Answer, result: Probe) -> None:

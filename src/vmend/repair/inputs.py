@@ -14,14 +14,16 @@ from vmend.errors import InputError, UsageError
 SOME_DONOR = "BASE_MODEL"  # the placeholder in a suggested command
 
 
-def open_donor(name: str | os.PathLike[str], base: Path | None = None) -> Checkpoint:
+def open_donor(
+    name: str | os.PathLike[str], base: Path | None = None, token: str | None = None
+) -> Checkpoint:
     if not os.fspath(name):
         raise InputError("the donor's name is empty")
     if name == SOME_DONOR and not os.path.lexists(Path(base or "", name)):
         raise UsageError(
             f"for {SOME_DONOR}, put the folder or Hub id of the model that this one was made from"
         )
-    return open_checkpoint(os.fspath(name), base=base)
+    return open_checkpoint(os.fspath(name), base=base, token=token)
 
 
 def require_folder(model: Checkpoint) -> Checkpoint:

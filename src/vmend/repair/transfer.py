@@ -90,18 +90,6 @@ def share(source: Path, target: Path) -> Literal["reflinked", "hard-linked"] | N
     return None
 
 
-def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):  # some FUSE mounts cannot sync
-            raise
-    finally:
-        os.close(descriptor)
-
-
 def _reflink(source: Path, target: Path) -> bool:
     with source.open("rb") as old, target.open("xb") as new, suppress(OSError):
         fcntl.ioctl(new, _FICLONE, old.fileno())

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import os
 import re
-import signal
-import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from vmend.errors import InputError, RefusedError, UsageError
+from vmend.errors import RefusedError
 from vmend.patching import journal
 from vmend.patching.capture.scratch import Scratch
 from vmend.patching.core.judging import judge_stack, net_changes
 from vmend.patching.core.model import Change, Patch
-from vmend.patching.core.patchfile import FORMAT, parse_patch
 from vmend.patching.core.record import Record
 from vmend.patching.core.syntax import Compiler
-from vmend.patching.core.wording import explain, explain_misfits
-from vmend.patching.diffing import unified_diff
-from vmend.patching.loading import reference_to
+from vmend.patching.core.wording import explain_misfits
+from vmend.patching.loading import MAX_PATCH_BYTES
+from vmend.patching.saving import new_patch, require_writable
+from vmend.system import signals
+from vmend.system.children import Child
+from vmend.system.files import read_file, require_scratch_room, scratch_folder, write_file
 
 _BACKUP = re.compile(r"(.+?)(~|\.(orig|bak|backup|old|pre)\b.*)")
 # As in a script written for an image. One that starts with /lib is the tail of a longer path.
@@ -45,14 +43,14 @@ def capture(
     earlier: Sequence[Patch] = (),
 ) -> Captured:
     """Runs the script's code. It sees `earlier` applied, and the result needs them."""
-    source = _read(script)
-    _require_writable(output, package)
-    with journal.opened(package) as tree, tempfile.TemporaryDirectory(prefix="vmend-") as root:
+    source = os.fsdecode(read_file(script, MAX_PATCH_BYTES))
+    require_writable(output, package, [script, *map(Path, args), *(each.path for each in earlier)])
+    with journal.opened(package) as tree, scratch_folder() as root:
         compiler = Compiler(python=python)
         statuses = judge_stack(earlier, tree, Record(tree), compiler)
         if misfits := explain_misfits(statuses):
             raise RefusedError(f"the patches to build on do not fit {package}\n{misfits}")
-        scratch = Scratch(Path(root).resolve(), package)
+        scratch = Scratch(root.resolve(), package)
         scratch.fill(net_changes(statuses))
         ours = _pointed_at_the_copy(source, package, scratch)
         program = script.absolute() if ours == source else scratch.stand_in(script, ours)
@@ -62,20 +60,11 @@ def capture(
         changes, notes = _without_backups(scratch.changes(), scratch.package)
     if not changes:
         raise RefusedError(f"{script} changed nothing in vLLM, so no patch was written")
-    text = _header(script, earlier, output) + unified_diff(changes)
-    if os.fsencode(scratch.site) in text:
+    if any(os.fsencode(scratch.site) in (change.after or b"") for change in changes.values()):
         raise RefusedError(f"{script} writes the path of vLLM into it, which a patch cannot know")
-    _require_sound(parse_patch(text, output.name), changes, compiler)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_bytes(text)
+    reason = f"Captured from {script.name}"
+    write_file(output, new_patch(changes, output, reason=reason, needs=earlier, compiler=compiler))
     return Captured(tuple(sorted(changes)), notes)
-
-
-def _read(script: Path) -> str:
-    try:
-        return os.fsdecode(script.read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot read {script}: {error.strerror}") from None
 
 
 def _interpreter_for(script: Path, source: str, python: Path | None) -> list[str]:
@@ -108,36 +97,24 @@ def _redirected(arg: str, package: Path, scratch: Scratch) -> str:
     return arg.replace("{vllm}", str(scratch.package))
 
 
-def _require_writable(output: Path, package: Path) -> None:
-    if output.resolve().is_relative_to(package.resolve()):
-        raise UsageError(f"{output} is inside vLLM, which `capture` never changes")
-    if output.is_dir():
-        raise UsageError(f"{output} is a folder; -o takes the name of a file")
-    if output.is_file() and (content := output.read_bytes()):
-        try:
-            parse_patch(content, output.name)
-        except InputError:
-            raise UsageError(f"{output} exists and is not a patch; name another file") from None
-
-
 def _run(command: list[str], script: Path, scratch: Scratch, python: Path | None) -> None:
     environment = scratch.environment(python or Path(sys.executable))
     folder = scratch.working_folder(Path.cwd())
     # Our stdout is for the answer, so the script prints to stderr.
-    child = subprocess.Popen(command, env=environment, cwd=folder, stdout=2, start_new_session=True)
+    child = Child(command, env=environment, cwd=folder, stdout=2)
     try:
         status = child.wait()
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-        child.wait()
-        touched = scratch.restore_real_tree()
+        with signals.held():
+            child.end()
+            touched = scratch.restore_real_tree()
     if touched:
         raise RefusedError(
             f"{script} found the real vLLM and wrote to {', '.join(touched)}. The Python and data "
             "files are restored; let the script take the folder as an argument, `-- {vllm}`"
         )
     if status:
+        require_scratch_room()
         raise RefusedError(f"{script} ended with status {status}, so no patch was written")
     if strays := scratch.strays():
         raise RefusedError(f"{script} wrote {', '.join(strays)} beside vLLM, where no patch can")
@@ -156,20 +133,3 @@ def _without_backups(
     backups = sorted(path for path, change in changes.items() if is_backup(path, change))
     notes = tuple(f"left out vllm/{path}, which is a backup copy" for path in backups)
     return {path: change for path, change in changes.items() if path not in backups}, notes
-
-
-def _header(script: Path, earlier: Sequence[Patch], output: Path) -> bytes:
-    lines = [f"vmend-patch: {FORMAT}", f"reason: Captured from {script.name}"]
-    lines += (f"needs: {reference_to(patch, output.parent)}" for patch in earlier)
-    return os.fsencode("".join(" ".join(line.splitlines()) + "\n" for line in (*lines, "")))
-
-
-def _require_sound(patch: Patch, changes: dict[str, Change], compiler: Compiler) -> None:
-    problems = [*patch.refusals, *patch.notes]
-    for path, change in changes.items():
-        if b"\0" in (change.before or b"") + (change.after or b""):
-            problems.append(f"vllm/{path} is a binary file")
-        elif problem := compiler.problem(path, change):
-            problems += explain(problem)
-    if problems:
-        raise RefusedError("\n".join(["what the script did cannot be a patch", *problems]))

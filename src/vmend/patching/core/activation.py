@@ -43,7 +43,7 @@ def read_overlaid(files: Sequence[str]) -> list[Patch]:
     """The patches in files called NUMBER-NAME.diff. Nested overlays may share some."""
     patches: dict[str, Patch] = {}
     for file in map(Path, files):
-        patch = parse_patch(file.read_bytes(), file.stem.partition("-")[2], file)
+        patch = parse_patch(file.read_bytes(), file.stem.partition("-")[2], file, is_stored=True)
         patches.setdefault(patch.digest, patch)
     return [*patches.values()]
 

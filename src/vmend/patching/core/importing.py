@@ -14,7 +14,7 @@ from importlib.util import MAGIC_NUMBER, decode_source, source_hash
 from types import CodeType, ModuleType
 from typing import Any
 
-from . import graphs
+from . import graphs, resources
 from .model import Content
 
 _STOCK_LOADERS = (
@@ -51,11 +51,15 @@ class Sources:
         except (SyntaxError, ValueError) as error:
             self._stop(f"the patched {file} does not compile: {error}")
             raise
-        with suppress(OSError):
+        partial = f"{cached}.{os.urandom(6).hex()}"
+        try:
             os.makedirs(self._bytecode, exist_ok=True)
-            with open(partial := f"{cached}.{os.urandom(6).hex()}", "wb") as stream:
+            with open(partial, "wb") as stream:
                 marshal.dump(code, stream)
             os.replace(partial, cached)
+        except OSError:
+            with suppress(OSError):
+                os.unlink(partial)
         return code
 
 
@@ -72,6 +76,12 @@ class PatchedLoader(machinery.SourceFileLoader):
         if self.path in self._sources.files:
             return self._sources.code(self.path)
         return super().get_code(self.name)
+
+    def get_resource_reader(self, name: str | None = None) -> Any:
+        folder = os.path.dirname(self.path)
+        if os.path.isdir(folder):
+            return super().get_resource_reader(name)
+        return resources.reader(folder, self._sources.files)
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
@@ -116,7 +126,8 @@ class _FolderFinder(machinery.FileFinder):
         added = any(f.startswith(f"{folder}/") and text is not None for f, text in files.items())
         if not added and kept in ([], ["__pycache__"]):
             return None
-        spec = machinery.ModuleSpec(name, None)
+        loader: Any = None if os.path.isdir(folder) else resources.AddedFolder(folder, files)
+        spec = machinery.ModuleSpec(name, loader)
         spec.submodule_search_locations = [folder]
         return spec
 
@@ -132,7 +143,7 @@ class _FolderFinder(machinery.FileFinder):
             if file.startswith(f"{self._folder}/"):
                 names.add(file[len(self._folder) + 1 :].partition("/")[0].removesuffix(".py"))
         for name in sorted(names - {"__init__"}):
-            if (spec := self.find_spec(name)) and spec.loader:
+            if (spec := self.find_spec(name)) and spec.origin:
                 yield prefix + name, spec.submodule_search_locations is not None
 
 

@@ -20,8 +20,13 @@ _MAIL_TAG = re.compile(r"^\[[^]]*PATCH[^]]*\]\s*")
 _NOT_PROSE = re.compile(r"(diff |Index: |From |Only in |[\w-]+: |[-=]{3}|commit )")
 
 
-def parse_patch(source: bytes, name: str, path: Path | None = None) -> Patch:
-    """The patch in `source`. It is called `name` unless its header says otherwise."""
+def parse_patch(
+    source: bytes, name: str, path: Path | None = None, *, is_stored: bool = False
+) -> Patch:
+    """The patch in `source`. It is called `name` unless its header says otherwise.
+
+    A patch that `is_stored` in an undo record or an overlay was accepted once, and must still open.
+    """
     origin = str(path or name)
     reader = DiffReader(source, origin)
     draft = _Draft(reader)
@@ -30,6 +35,8 @@ def parse_patch(source: bytes, name: str, path: Path | None = None) -> Patch:
             draft.add_section(section)
         else:
             draft.read_line()
+    if reader.cut and not is_stored:
+        raise reader.cut
     return draft.finish(source, name, path, origin)
 
 

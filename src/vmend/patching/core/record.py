@@ -73,7 +73,7 @@ class Record:
         return read_object(self._tree, name)
 
     def patch(self, entry: Entry) -> Patch:
-        return parse_patch(self.content(entry.source) or b"", entry.name)
+        return parse_patch(self.content(entry.source) or b"", entry.name, is_stored=True)
 
     def _unbroken(self, path: str, entries: list[Entry]) -> Iterator[Entry]:
         state = fingerprint(self._tree.read(path))

@@ -24,6 +24,7 @@ _GIT_HEADER = re.compile(
 _LIST_OR_RULE = re.compile(rb"[-+] \S|-{3,}\s*$")
 _GIT_VERSION = re.compile(rb"\d+\.\d+")
 _USUAL_CONTEXT = 3
+_CUT_IN_HEADER = "the file ends before this diff's first hunk; is it cut short?"
 _MAIL_START = re.compile(rb"From [0-9a-f]{40}|commit [0-9a-f]{7}")
 
 
@@ -57,6 +58,8 @@ class DiffReader:
         self._origin = origin
         self._at = 0
         self.miscounted = False  # whether some hunk's counts were wrong
+        self.cut: InputError | None = None  # why the file looks cut short, if it does
+        self._is_counted = False  # whether a program seems to have written the counts
 
     @property
     def done(self) -> bool:
@@ -88,6 +91,8 @@ class DiffReader:
             raise self.error("this is not a unified diff; make it with `diff -u` or `git diff`")
         if _RANGES.match(line) and self._changes_follow(1):
             raise self.error("this hunk has no `---` and `+++` lines to name its file")
+        if line.startswith((b"--- a/", b"--- /dev/null")) and not self.peek(1):
+            self.cut = self.error(_CUT_IN_HEADER)
         return None
 
     def _at_names(self, ahead: int = 0) -> bool:
@@ -99,6 +104,7 @@ class DiffReader:
         while field := _GIT_HEADER.match(self.peek().rstrip(b"\r\n")):
             fields[field[1].decode()] = field[2]
             self.take()
+        self._is_counted |= "index" in fields
         section = Section(
             None if "new file mode" in fields else old_name,
             None if "deleted file mode" in fields else new_name,
@@ -107,6 +113,8 @@ class DiffReader:
             section = self._plain_section()
         elif self.peek().startswith(b"@@"):
             section = section._replace(hunks=self._hunks())
+        elif not self.peek(1) and _promises_hunks(fields):
+            self.cut = self.error(_CUT_IN_HEADER, -1)
         for move in ("rename", "copy"):
             if f"{move} from" in fields and f"{move} to" in fields:
                 names = _name(fields[f"{move} from"]), _name(fields[f"{move} to"])
@@ -172,6 +180,8 @@ class DiffReader:
             if not self.peek().startswith(b"```") and self._changes_follow():
                 raise self.error("a line inside a hunk must start with a space, `+` or `-`")
             self.miscounted |= counts is not None
+        else:
+            self._is_counted = True
         old = tuple(row[1:] for row in rows if row[:1] != b"+")
         new = tuple(row[1:] for row in rows if row[:1] != b"-")
         lead, trail = _context(rows)
@@ -182,8 +192,9 @@ class DiffReader:
     def _rows(self, counts: tuple[int, int] | None, saved_with_crlf: bool) -> list[bytes]:
         """The hunk's lines, each with its mark. The counts are often wrong, so they only advise."""
         rows: list[bytes] = []
+        old = new = 0
         blanks = 0  # at the end of `rows`, without their space: context, or mere spacing
-        while self._continues_hunk(rows, counts):
+        while self._continues_hunk((old, new), counts):
             line = self.peek()
             self._at += 1
             if saved_with_crlf and line.endswith(b"\r\n"):
@@ -191,27 +202,28 @@ class DiffReader:
             if line[:1] != b"\\":
                 is_blank = line in (b"\n", b"\r\n")
                 rows.append(b" " + line if is_blank else line)
+                old, new = old + (line[:1] != b"+"), new + (line[:1] != b"-")
                 blanks = blanks + 1 if is_blank else 0
             elif rows:
                 rows[-1] = rows[-1].removesuffix(b"\n")
-        for _ in range(blanks):
-            lead, trail = _context(rows)
-            if _count(rows) == counts and trail <= max(lead, _USUAL_CONTEXT):
+        lead, trail = _context(rows) if blanks else (0, 0)
+        for spare in range(blanks):
+            if (old - spare, new - spare) == counts and trail - spare <= max(lead, _USUAL_CONTEXT):
                 break
             rows.pop()
         return rows
 
-    def _continues_hunk(self, rows: list[bytes], counts: tuple[int, int] | None) -> bool:
+    def _continues_hunk(self, seen: tuple[int, int], counts: tuple[int, int] | None) -> bool:
         line = self.peek()
         if line[:2] == b"--":
             if self._at_names():
                 # Or the removal of `-- x` and the addition of `++ y`, if the counts have room.
-                room = counts is not None and _count(rows) < counts
+                room = counts is not None and seen < counts
                 return room and not self.peek(2).startswith(b"@@")
             if self._at_signature(0):
-                return _count([*rows, line]) == counts and not _GIT_VERSION.match(self.peek(1))
+                return (seen[0] + 1, seen[1]) == counts and not _GIT_VERSION.match(self.peek(1))
         is_blank = line in (b"\n", b"\r\n")
-        if (is_blank or _LIST_OR_RULE.match(line)) and _count(rows) == counts:
+        if (is_blank or _LIST_OR_RULE.match(line)) and seen == counts:
             return self._changes_follow(in_one_piece=True)
         return is_blank or line[:1] in _MARKS
 
@@ -231,6 +243,31 @@ class DiffReader:
         is_short = counts is not None and sum(_count(rows)) < sum(counts)
         if is_short and self.done and self._ends_mid_line and rows[-1][:1] != b" ":
             raise self.error("the file ends in the middle of a hunk", -1)
+        if counts and self.done and _is_cut(rows, counts, self._is_counted and not self.miscounted):
+            self.cut = self.error(
+                "the file ends in the middle of a hunk; if nothing is missing, correct the line "
+                "counts of the last `@@` line, or remove them",
+                -1,
+            )
+
+
+def _is_cut(rows: list[bytes], counts: tuple[int, int], trusts_counts: bool) -> bool:
+    """Whether a last hunk has lost its end. It may also have been counted wrongly by hand."""
+    fewest, most = sorted(stated - seen for stated, seen in zip(counts, _count(rows), strict=True))
+    lead, trail = _context(rows)
+    if fewest < 0 or fewest == most < _USUAL_CONTEXT:  # editors strip blank lines from the end
+        return False
+    if not trail:
+        return True
+    # A hunk that lost a change lost its closing context too.
+    return fewest >= _USUAL_CONTEXT and (trusts_counts or trail not in (lead, _USUAL_CONTEXT))
+
+
+def _promises_hunks(fields: dict[str, bytes]) -> bool:
+    """Whether the lines after `diff --git` describe a change of text, or nothing at all."""
+    is_binary = "Binary files" in fields or "GIT binary" in fields
+    is_empty = b"e69de29" in fields.get("index", b"")  # git's name for an empty file
+    return not fields or ("index" in fields and not is_binary and not is_empty)
 
 
 def _count(rows: list[bytes]) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from vmend.errors import RefusedError, UsageError
 from vmend.progress import notice
-from vmend.repair.transfer import sync
+from vmend.system.files import new_folder
 
 
 class Destination:
@@ -81,19 +81,10 @@ class Destination:
     def staged(self) -> Iterator[Path]:
         """An empty folder beside the output, renamed to the output unless the block raises."""
         staging = self.path.with_name(f"{self._work_prefix}-{os.urandom(4).hex()}.partial")
-        try:
-            staging.mkdir()
+        with new_folder(self.path, staging):
             yield staging
-            for folder, _, files in os.walk(staging, topdown=False):
-                for name in (*files, "."):
-                    sync(Path(folder, name))
             if self.exists():
                 raise UsageError(f"{self.shown} appeared while it was being written")
-            staging.rename(self.path)
-            with suppress(PermissionError):  # a folder may be writable, yet not readable
-                sync(self.path.parent)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
 
     def refuse_without_room(self, needed: int) -> None:
         if lack := self.lack_of_room(needed):

@@ -11,7 +11,8 @@ def download(checkpoint: Checkpoint, name: str) -> Path:
     from huggingface_hub import hf_hub_download  # noqa: PLC0415 (slow, and most inputs are local)
 
     try:
-        return Path(hf_hub_download(checkpoint.name, name, revision=checkpoint.revision))
+        revision, token = checkpoint.revision, checkpoint.source.token
+        return Path(hf_hub_download(checkpoint.name, name, revision=revision, token=token))
     except Exception as error:  # its HTTP library, and so its errors, change between releases
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(f"cannot download {checkpoint.path_of(name)}: {reason}") from error

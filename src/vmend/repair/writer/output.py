@@ -17,7 +17,7 @@ from vmend.repair.inputs import describe_input, places_of
 from vmend.repair.result import Repair, Result, Status
 from vmend.repair.writer.destination import Destination
 from vmend.repair.writer.folder import plan_files, write_files
-from vmend.repair.writer.record import read_record, write_record
+from vmend.repair.writer.record import publishable, read_record, write_record
 
 
 class Output:
@@ -56,7 +56,7 @@ class Output:
         record = read_record(destination.path)
         if record is None:
             raise UsageError(f"{exists}; {advice}")
-        if reason := _difference(record.request, self._request):
+        if reason := _difference(publishable(record.request), publishable(self._request)):
             raise UsageError(f"{exists}, and {reason}; {advice}")
         if name := record.altered_file(destination.path):
             raise UsageError(f"{exists}, and its {name} has changed since it was made; {advice}")

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +11,18 @@ from typing import Any
 
 from vmend.checkpoint import Checkpoint
 from vmend.checkpoint.documents import Json, parse_document
+from vmend.checkpoint.limits import MAX_JSON_BYTES
+from vmend.deployment import Command
 from vmend.errors import InputError
 from vmend.repair.edited import RECORD
 from vmend.repair.result import OutputFile, Repair
+from vmend.system.files import read_file
 from vmend.version import __version__
 
 FORMAT = 1
 _MAX_HASHED = 1 << 20
+# A whole string, a quoted one inside it, or a word of a sentence or of a flag.
+_ABSOLUTE_PATH = re.compile(r"""^/.+|(?<=["'`])/[^"'`]+|(?<=[\s=(])/[^\s"'`,;)]+""")
 
 
 @dataclass(frozen=True)
@@ -47,15 +54,34 @@ def write_record(
     document = {
         "format": FORMAT,
         "vmend": __version__,
-        "request": request,
-        "repairs": [repair.to_dict() for repair in repairs],
+        "request": publishable(request),
+        "repairs": [publishable(repair.to_dict()) for repair in repairs],
         "diff": diff,
         "files": [vars(file) for file in files],
         "sha256": _digests(folder, files),
-        "earlier": _history(model),
+        "earlier": publishable(_history(model)),
     }
     with (folder / RECORD).open("x", encoding="ascii") as file:
         file.write(json.dumps(document, indent=2) + "\n")
+
+
+def publishable(value: Any) -> Any:
+    """JSON without secrets, and with each absolute path as `NAME@DIGEST`.
+
+    The record is published with the model. The digest still tells two folders of one name apart.
+    """
+    if isinstance(value, dict):
+        return {key: each if key == "tensors" else publishable(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [publishable(each) for each in value]
+    if isinstance(value, str):
+        return _ABSOLUTE_PATH.sub(_name_and_digest, Command((value,)).shown[0])
+    return value
+
+
+def _name_and_digest(path: re.Match[str]) -> str:
+    digest = hashlib.sha256(ascii(path[0]).encode()).hexdigest()[:12]
+    return f"{os.path.basename(path[0].rstrip('/'))}@{digest}"
 
 
 def _history(model: Checkpoint) -> list[Json]:
@@ -73,7 +99,7 @@ def read_record(folder: Path) -> Record | None:
     path = folder / RECORD
     if not path.is_file():
         return None
-    document: Any = parse_document(path.read_bytes(), str(path)).content
+    document: Any = parse_document(read_file(path, MAX_JSON_BYTES), str(path)).content
     version = document.get("format")
     if isinstance(version, int) and version > FORMAT:
         raise InputError(
