@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import select
-import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping
@@ -16,6 +15,8 @@ from vmend.errors import UsageError
 from vmend.installs.interpreter import Install
 from vmend.knowledge.cards import Card
 from vmend.rehearsal.protocol import Ledger, Request
+from vmend.system.children import Child
+from vmend.system.files import require_scratch_room
 
 _BOOT = Path(__file__).parent / "worker" / "boot.py"
 _LOG_TAIL = 4000  # bytes
@@ -35,18 +36,18 @@ class Rehearser:
 
     def _start(self) -> None:
         self._ready = False
+        require_scratch_room()
         self._scratch = tempfile.TemporaryDirectory(prefix="vmend-", ignore_cleanup_errors=True)
         self._log = Path(self._scratch.name, "server.log")
         settings = {"card": asdict(self._card), "scratch": self._scratch.name}
         with self._log.open("wb") as log:
-            self._server = subprocess.Popen(
+            self._server = Child(
                 [self._vllm.python, _BOOT, json.dumps(settings)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 env=self._environment,
                 bufsize=0,
-                start_new_session=True,  # so that one signal ends it and all of its children
             )
 
     def rehearse(self, request: Request) -> list[Ledger]:
@@ -81,11 +82,7 @@ class Rehearser:
             raise
 
     def close(self) -> None:
-        if self._server.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._server.pid, signal.SIGKILL)
-        with self._server:  # closes the pipes, and waits
-            pass
+        self._server.end()
         self._scratch.cleanup()
 
     def _read(self, seconds: float | None) -> dict[str, Any]:

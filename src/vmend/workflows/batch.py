@@ -53,9 +53,8 @@ def check_entries(
             else:
                 report = check_with(checkers[spec], entry.deployment)
             report = _with_mistakes(report, entry)
-            yield Outcome(
-                entry, _with_unresolved(report, entry, may_stand_in=vllm is None and not static)
-            )
+            report = _with_unresolved(report, entry, may_stand_in=vllm is None and not static)
+            yield Outcome(entry, hide_secrets(report, entry.deployment.command))
 
 
 def _vllm_of_image(entry: Entry) -> str | None:
@@ -83,8 +82,7 @@ def _check_or_explain(checker: Checker, entry: Entry) -> Report:
             problem, fault = f"vmend failed unexpectedly ({error!r})", "vmend"
     report = checker.blank_report(entry.deployment)
     finding = codes.UnreadableEntry(problem, severity="warning", fault=fault)
-    report = replace(report, stages={**report.stages, Stage.FILES: "unknown"}, findings=(finding,))
-    return hide_secrets(report, entry.deployment.command)
+    return replace(report, stages={**report.stages, Stage.FILES: "unknown"}, findings=(finding,))
 
 
 def _with_mistakes(report: Report, entry: Entry) -> Report:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vmend.deployment import Command, Deployment
-from vmend.report import Finding, Report, Stage
+from vmend.deployment.command import words_of
+from vmend.report import Finding, Remedy, Report, Stage
 from vmend.report.report import public
 from vmend.rules.subject import Subject
 from vmend.workflows.checker import Checker
@@ -24,9 +25,12 @@ def check(
     patches: Sequence[str | os.PathLike[str]] = (),
 ) -> Report:
     """Check `model` as `vllm serve model *args` would load it. The keywords are CLI flags."""
-    deployment = Deployment(os.fspath(model), tuple(args))
-    spec, refs = vllm and os.fspath(vllm), [os.fspath(patch) for patch in patches]
-    with Checker(vllm=spec or None, gpu=gpu, static=static, deep=deep, patches=refs) as checker:
+    deployment = Deployment(os.fspath(model), words_of(args, "args"))
+    spec, refs = vllm and os.fspath(vllm), words_of(patches, "patches")
+    with (
+        deployment.command.hidden_in_errors(),
+        Checker(vllm=spec or None, gpu=gpu, static=static, deep=deep, patches=refs) as checker,
+    ):
         return public(check_with(checker, deployment))
 
 
@@ -72,12 +76,28 @@ def _not_checked(report: Report, subject: Subject) -> tuple[str, ...]:
 def hide_secrets(report: Report, command: Command) -> Report:
     """Hide keys and tokens: a report repeats the flags, quotes vLLM, and ends up in logs."""
 
+    hide = command.hide
+
+    def hidden_remedy(remedy: Remedy) -> Remedy:
+        words = Command(remedy.command).shown
+        return replace(remedy, description=hide(remedy.description), command=words)
+
     def hidden(finding: Finding) -> Finding:
-        remedies = (replace(each, command=Command(each.command).shown) for each in finding.remedies)
-        notes = tuple(map(command.hide, finding.notes))
         return replace(
-            finding, message=command.hide(finding.message), notes=notes, remedies=tuple(remedies)
+            finding,
+            message=hide(finding.message),
+            file=finding.file and hide(finding.file),
+            expected=finding.expected and hide(finding.expected),
+            found=finding.found and hide(finding.found),
+            notes=tuple(map(hide, finding.notes)),
+            remedies=tuple(map(hidden_remedy, finding.remedies)),
         )
 
-    findings = tuple(map(hidden, report.findings))
-    return replace(report, args=Command(report.args).shown, findings=findings)
+    model, *args = Command((report.model, *report.args)).shown
+    return replace(
+        report,
+        model=model,
+        args=tuple(args),
+        findings=tuple(map(hidden, report.findings)),
+        not_checked=tuple(map(hide, report.not_checked)),
+    )

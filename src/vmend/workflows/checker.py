@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -20,6 +19,7 @@ from vmend.report.finding import stage_of
 from vmend.report.stage import all_stages
 from vmend.rules.files import file_findings
 from vmend.rules.subject import Subject
+from vmend.system.files import scratch_folder
 from vmend.workflows.trial import Trial
 
 if TYPE_CHECKING:
@@ -92,8 +92,8 @@ class Checker:
         """Run the file rules. Inside the block, the subject and its variants can be rehearsed."""
         self.import_ahead(deployment)  # import vLLM while the files are read
         subject = self.subject(deployment, deep=deep)
-        with tempfile.TemporaryDirectory(prefix="vmend-") as scratch:
-            self._opened[subject.target] = _Opened(Path(scratch), file_findings(subject))
+        with scratch_folder() as scratch:
+            self._opened[subject.target] = _Opened(scratch, file_findings(subject))
             try:
                 yield subject
             finally:

@@ -1,7 +1,6 @@
 """`vmend fix`: repair what can be repaired, write the result once, and check that."""
 
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,14 +8,15 @@ from pathlib import Path
 from vmend.checkpoint import Checkpoint
 from vmend.checkpoint.documents import Json
 from vmend.deployment import Command, Deployment
+from vmend.deployment.command import words_of
 from vmend.deployment.words import as_operand
-from vmend.errors import UsageError
 from vmend.repair.edited import EditedCheckpoint
 from vmend.repair.inputs import open_donor, require_folder
 from vmend.repair.result import Result
 from vmend.repair.writer.output import Output
 from vmend.report import Finding, Report
 from vmend.report.report import public
+from vmend.system.files import scratch_folder
 from vmend.workflows.check import check_with
 from vmend.workflows.checker import Checker
 from vmend.workflows.repairing import Rounds, State
@@ -45,11 +45,12 @@ def fix(
     for a head that is missing or broken. Repairs that change numbers need `lossy`. Unchanged shards
     are linked unless `copy` is set. With `dry_run`, the plan is returned and nothing is written.
     """
-    if isinstance(args, str):
-        raise UsageError("`args` must be a list of words, not one string")
-    deployment = Deployment(as_operand(os.fspath(model)), tuple(args))
+    deployment = Deployment(as_operand(os.fspath(model)), words_of(args, "args"))
     spec = os.fspath(vllm) if vllm else None
-    with Checker(vllm=spec, gpu=gpu, deep=deep or lossy) as checker:
+    with (
+        deployment.command.hidden_in_errors(),
+        Checker(vllm=spec, gpu=gpu, deep=deep or lossy) as checker,
+    ):
         result = fix_with(
             checker,
             deployment,
@@ -78,7 +79,9 @@ def fix_with(
     subject = checker.subject(deployment)
     source = require_folder(subject.target)
     drafter = deployment.flags.drafter
-    donor = None if head_from is None else open_donor(head_from, deployment.base)
+    donor = (
+        None if head_from is None else open_donor(head_from, deployment.base, deployment.hub_token)
+    )
     # The record may be published with the output, so it must hold no key or token.
     args = [*Command(deployment.args).without_secrets()]
     output = Output(
@@ -94,8 +97,8 @@ def fix_with(
     if made := output.prepare(dry_run=dry_run):
         return replace(made, report=check_with(checker, of_output))
 
-    with tempfile.TemporaryDirectory(prefix="vmend-") as scratch:
-        stand_ins = StandIns(checker, subject, Path(scratch), EditedCheckpoint.of(source))
+    with scratch_folder() as scratch:
+        stand_ins = StandIns(checker, subject, scratch, EditedCheckpoint.of(source))
         rounds = Rounds(stand_ins, donor, lossy)
         edited, _, repairs = state = rounds.run(stand_ins.untouched)
         if edited.damaged:

@@ -4,6 +4,7 @@ import os
 
 from vmend.checkpoint import open_checkpoint
 from vmend.checkpoint.checkpoint import paused_gc
+from vmend.deployment import Command
 from vmend.errors import InputError
 from vmend.repair.edited import EditedCheckpoint
 from vmend.repair.head.graft import graft_head
@@ -12,6 +13,7 @@ from vmend.repair.result import Result
 from vmend.repair.writer.output import Output
 
 
+@Command(()).hidden_in_errors()
 def graft(
     model: str | os.PathLike[str],
     head_from: str | os.PathLike[str],

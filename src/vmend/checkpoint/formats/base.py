@@ -237,6 +237,19 @@ class Quantization:
             layer for layer, members in self._layers.items() if any(map(self.stored.get, members))
         ]
 
+    @cached_property
+    def _exposure(self) -> tuple[Entries, list[Layer]]:
+        """The plainest entries for all unquantized layers, and the quantized ones that they match.
+
+        Any part of those entries matches no others, so it need not be tried on every layer.
+        """
+        quantized = set(self._quantized_layers)
+        firsts = (
+            next(self._candidates(each), ()) for each in self._layers if each not in quantized
+        )
+        entries = Entries(entry for first in firsts for entry in first if not is_regex(entry))
+        return entries, [each for each in self._quantized_layers if self._touches(each, entries)]
+
     def _touches(self, layer: Layer, entries: Entries) -> bool:
         return self._matches(layer, entries) is not False or self._matches_later(layer, entries)
 
@@ -270,9 +283,11 @@ class Quantization:
 
     def _narrowest(self, layer: Layer) -> list[str]:
         caught = None
+        plainest, exposed = self._exposure
         for candidate in self._candidates(layer):
             entries = Entries(candidate)
-            others = (other for other in self._quantized_layers if other != layer)
+            at_risk = exposed if entries.exact <= plainest.exact else self._quantized_layers
+            others = (other for other in at_risk if other != layer)
             caught = next((o for o in others if self._touches(o, entries)), None)
             if caught is None:
                 return candidate

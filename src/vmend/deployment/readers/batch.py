@@ -16,6 +16,8 @@ def read_batch(path: Path) -> list[Entry]:
         raise InputError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(items, list):
         raise InputError(f'{path} must hold a list of {{"model": ..., "args": [...]}}')
+    if not items:
+        raise InputError(f"{path} lists no model, so there is nothing to check")
     base = path.absolute().parent
     return [_entry(item, number, base) for number, item in enumerate(items, 1)]
 

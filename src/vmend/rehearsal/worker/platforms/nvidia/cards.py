@@ -1,5 +1,6 @@
 """NVIDIA's cards."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -54,6 +55,10 @@ def local_card() -> Card | None:
     if program is None:
         return None
     query = [program, "--query-gpu=name,compute_cap,memory.total", "--format=csv,noheader,nounits"]
+    # nvidia-smi lists every card, whatever this variable says. It takes no MIG slice as an id.
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0].strip()
+    if first.isdecimal() or first.startswith("GPU-"):
+        query.append(f"--id={first}")
     try:
         answer = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True)
         name, capability, mib = (part.strip() for part in answer.stdout.split("\n")[0].split(","))
