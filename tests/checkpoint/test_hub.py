@@ -1,21 +1,28 @@
 """Hub ids: against a mock on loopback, and against three real repositories."""
 
+import os
 import shutil
 import socket
+import subprocess
 
 import pytest
 from checkpoints import copy_checkpoint, filled, read_tensors, write_shard
 from huggingface_hub import constants
 from mock_hub import COMMIT, REPO, serving
+from trees import VMEND
 
+import vmend
 from vmend.checkpoint import hub_client, open_checkpoint
 from vmend.checkpoint.hub import Repository
 from vmend.checkpoint.sparse_copy import local_folder
+from vmend.cli import main
 from vmend.deployment import Deployment
 from vmend.errors import InputError
 from vmend.rehearsal.cards import choose_card
+from vmend.repair.writer.download import download
 from vmend.rules.files import checkpoint_findings
 from vmend.rules.subject import Subject
+from vmend.system import waiting
 from vmend.workflows.check import check_with
 
 
@@ -221,3 +228,53 @@ def test_a_real_model_is_ok_for_under_a_hundredth_of_its_bytes(repo, checker, mo
     assert (report.verdict, report.errors) == ("ok", ())
     assert 0 < sum(received) < 0.01 * weights
     print(f"{sum(received) / weights:.2%} of the weights' bytes")
+
+
+def test_a_wrong_range_is_the_server_s_fault(hub):
+    hub.shift = 8
+    with pytest.raises(InputError, match="a mirror or a proxy is at fault"):
+        open_checkpoint(REPO)
+
+
+def test_the_wait_that_the_rate_limit_asks_for_is_named(hub):
+    hub.failures = [(429, {"RateLimit": '"api";r=0;t=77'})]
+    with pytest.raises(InputError, match="try again in 77 s"):
+        open_checkpoint(REPO)
+
+
+def test_a_reply_that_drips_is_given_up(hub, monkeypatch):
+    monkeypatch.setattr(waiting, "DOWNLOAD_SECONDS", 0.3)
+    hub.drips = ".json"
+    with pytest.raises(InputError, match="too slowly"):
+        open_checkpoint(REPO)
+
+
+def test_one_signal_ends_a_wait_for_the_hub(hub, tmp_path):
+    hub.drips = ".safetensors"
+    env = {**os.environ, "HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0"}
+    with subprocess.Popen([*VMEND, "check", REPO, "--static"], env=env, stderr=-1) as process:
+        try:
+            assert hub.dripping.wait(60)
+            process.terminate()
+            assert (process.wait(20), process.stderr.read()) == (143, b"")
+        finally:
+            process.kill()
+
+
+def test_no_error_holds_the_endpoint_s_password(hub, monkeypatch, capsys):
+    monkeypatch.setattr(constants, "ENDPOINT", hub.url.replace("//", "//me:hush@"))
+    hub.failures = [(403, {"X-Error-Code": "GatedRepo"})] * 6
+    assert main(["check", REPO, "--static"]) == 2
+    assert "me:***@" in capsys.readouterr().err
+    for call in (lambda: vmend.check(REPO, static=True), lambda: vmend.graft(REPO, REPO, "out")):
+        with pytest.raises(InputError, match=r"me:\*\*\*@"):
+            call()
+
+
+def test_a_download_uses_the_token_of_the_flags(hub, monkeypatch):
+    tokens = []
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download", lambda *_, token, **__: tokens.append(token) or "f"
+    )
+    download(open_checkpoint(REPO, token="hf_flag"), "config.json")
+    assert tokens == ["hf_flag"]

@@ -8,6 +8,8 @@ from rehearsing import MTP
 from vmend.cli import main
 from vmend.deployment import Deployment
 from vmend.deployment.command import Command
+from vmend.report import Finding, Remedy, Report
+from vmend.workflows.check import hide_secrets
 
 WORDS = (
     "m",
@@ -52,3 +54,48 @@ def test_flags_are_changed_however_they_were_given(tmp_path):
     changed = deployment.with_flags({"tensor-parallel-size": "4", "enforce-eager": True})
     assert changed.args == ("--config", "f.yaml", "--tensor-parallel-size", "4", "--enforce-eager")
     assert deployment.with_flags({"dtype": None}).args == ("--port", "1", *deployment.args[2:])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--model-loader-extra-config", '{"s3": {"secret_access_key": "hush0"}, "n": 1}'],
+        ['--kv-transfer-config={"apiKey":"hu\\"hush0"}'],
+        ["--kv-transfer-config.extra.password", "hush0"],
+        ["--otlp-traces-endpoint", "grpc://me:hush0@x@host:4317"],
+        ["--chat-template", "https://hush0@host/t.jinja?v=1&access_token=hush1"],
+        ["--hf-tok", "hush0"],
+    ],
+)
+def test_a_secret_inside_a_value(words):
+    command = Command(tuple(words))
+    texts = (str(command), *command.without_secrets(), command.hide(" ".join(words)))
+    assert "***" in texts[0] and not any("hush" in text for text in texts)
+
+
+def test_what_only_looks_like_a_secret_stays(monkeypatch):
+    monkeypatch.setenv("SORT_KEY", "name")
+    words = (
+        "--hf-overrides",
+        '{"pad_token": "<p>", "classifier_from_token": ["no"]}',
+        "s3://a/b@c",
+    )
+    command = Command((*words, "--api-key", "model"))
+    assert command.shown[:3] == words
+    assert command.hide("name of model.safetensors") == "name of model.safetensors"
+
+
+def test_every_text_of_a_report_is_covered(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_hushhush")
+    text, url = "got hush0, hf_hushhush", "http://me:hush1@host/m"
+    remedy = Remedy("flag", text, ("vllm", url))
+    finding = Finding(
+        "c", "error", text, (), (remedy,), file=url, expected=text, found=text, notes=(text,)
+    )
+    report = Report(url, {}, (finding,), (url,), not_checked=(text,))
+    assert "hush" not in repr(hide_secrets(report, Command(("--api-key", "hush0"))))
+
+
+def test_an_error_about_the_arguments_holds_no_key(capsys):
+    assert main(["graft", "m", "--head-from", "d", "-o", "o", "--hf-token", "hush0"]) == 2
+    assert "--hf-token ***" in capsys.readouterr().err

@@ -1,6 +1,8 @@
 """The command line around the patch manager."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -74,3 +76,36 @@ def test_status_imports_neither_torch_nor_vllm(engine):
     result = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "applies" in result.stdout
+
+
+def test_status_shows_every_hunk_that_fails(package, save, vmend_patch):
+    text = "".join(f"V{n} = {n}\n" for n in range(30))
+    for name in ("a.py", "b.py"):
+        (package / name).write_text(text.replace("= 3\n", "= 0\n").replace("= 27", "= 0"))
+    new = text.replace("V3 ", "W3 ").replace("V15", "W15").replace("V27", "W27")
+    patch = save("p", diff("a.py", text, new) + diff("b.py", text, new))
+    [document] = vmend_patch("status", "--json", patch).documents
+    places = [(problem["path"], problem["line"]) for problem in document["problems"]]
+    assert places == [(f"vllm/{name}.py", line) for name in "ab" for line in (1, 25)]
+
+
+def test_status_compares_releases(package, floor, vmend_patch, tmp_path):
+    other = shutil.copytree(package, tmp_path / "other" / "vllm")
+    edit(other / MATH, "-(a // -b)", "0")
+    *details, heading, row = vmend_patch("status", floor, "--vllm", other).out.splitlines()
+    assert heading.split() == ["patch", str(package.parent), str(other)]
+    assert row.split() == ["floor", "applies", "drifted"] and details[0] == str(other)
+    documents = vmend_patch("status", floor, "--vllm", other, "--json").documents
+    assert [(d["vllm"], d["state"]) for d in documents][1:] == [(str(other), "drifted")]
+
+
+def test_check_and_serve_list_what_is_baked(
+    package, floor, vmend_patch, corpus, monkeypatch, capfd
+):
+    vmend_patch("apply", floor)
+    monkeypatch.setenv("PYTHONPATH", str(package.parent))
+    words = [str(corpus / "llama-base-bf16"), "--vllm", sys.executable]
+    main(["check", *words, "--json"])
+    assert json.loads(capfd.readouterr().out)["baked"] == ["floor"]
+    main(["serve", *words, "--dry-run"])
+    assert "baked    floor" in capfd.readouterr().out

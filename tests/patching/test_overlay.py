@@ -270,3 +270,15 @@ def test_run_refuses_before_the_command_starts(package, floor, save, vmend_run, 
     for why, result in refusals.items():
         assert (result.returncode, result.stdout) == (1, ""), why
         assert why in result.stderr
+
+
+@pytest.mark.parametrize("program", pythons())
+@pytest.mark.parametrize("has_init", [True, False])
+def test_the_resources_of_an_added_folder(package, save, export, program, has_init):
+    added = diff("new/m.py", None, "A = 1\n") + has_init * diff("new/__init__.py", None, "B = 2\n")
+    code = (
+        "from importlib.resources import files; import vllm.new.m; folder = files('vllm.new');"
+        "print(len([*folder.iterdir()]), (folder / 'm.py').read_text(), end='')"
+    )
+    result = python(code, export(save("p", added)), package.parent, program=program)
+    assert result.stdout == f"{1 + has_init} A = 1\n", result.stderr

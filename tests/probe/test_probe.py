@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -24,6 +25,7 @@ class Replay(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.accepted, self.drafts, self.earlier, self.key = [21, 9], 30, 0, None
         self.requests, self.released = [], threading.Event()
+        self.pause = 0
         logprobs = {"token_logprobs": [-0.5, -1.25], "tokens": ["a", "b"]}
         self.routes = {
             "/health": (200, ""),
@@ -58,6 +60,12 @@ class Handler(BaseHTTPRequestHandler):
         if server.key and "/v1" in self.path and self.headers["Authorization"] != server.key:
             route = 401, {"error": "Unauthorized"}
         if not (answer := route() if callable(route) else route):
+            return
+        if isinstance(answer, bytes):  # the whole reply, a byte at a time
+            with suppress(ConnectionError):
+                for at in range(len(answer)):
+                    self.wfile.write(answer[at : at + 1])
+                    server.released.wait(server.pause)
             return
         body = (answer[1] if isinstance(answer[1], str) else json.dumps(answer[1])).encode()
         self.send_response(answer[0])
@@ -245,3 +253,27 @@ def test_the_terminal_report_keeps_the_servers_text_as_text(server, capsys):
         "",
         "ok",
     ]
+
+
+def test_an_answer_that_breaks_off_is_a_failure(server, probe):
+    server.routes["/metrics"] = b"HTTP/1.0 200 OK\r\nContent-Length: 99\r\n\r\nvllm:"
+    status, document = probe()
+    assert status == 1 and "broke off" in document["problems"][0]
+
+
+def test_the_timeout_is_for_a_whole_answer(server, probe):
+    server.routes["/health"], server.pause = b"HTTP/1.0 200 OK\r\nX: " + b"x" * 300, 0.05
+    status, said = probe("--timeout", "0.3")
+    assert status == 2 and "did not answer within 0.3 s" in said
+
+
+@pytest.mark.parametrize(("last", "is_finite"), [(0.0, True), (None, False)])
+def test_one_vector_for_each_token(server, probe, last, is_finite):
+    del server.routes["/v1/completions"]
+    server.routes["/v1/embeddings"] = 200, {"data": [{"embedding": [[0.6, 0.8], [1.0, last]]}]}
+    assert probe()[1]["finite"] is is_finite
+
+
+def test_a_key_that_the_server_repeats_is_hidden(server, probe):
+    server.routes["/v1/completions"] = error(500, "bad header: Bearer hush1")
+    assert probe("--api-key", "hush1")[1]["problems"][0].endswith("Bearer ***")

@@ -23,7 +23,7 @@ from repairs import vmend as run_vmend
 import vmend
 from vmend.errors import InputError, RefusedError, UsageError
 from vmend.repair.writer import folder as folder_writer
-from vmend.repair.writer.record import read_record
+from vmend.repair.writer.record import publishable, read_record
 
 RECORD = "vmend-repair.json"
 BACKBONE = "model-backbone.safetensors"
@@ -221,9 +221,11 @@ def test_an_output_that_went_stale_is_refused(corpus, tmp_path, out):
 def test_the_record_names_the_inputs_and_the_changes(inputs, out):
     result = vmend.graft(*inputs, out).to_dict()
     record = read_json(out / RECORD)
-    assert record["request"]["model"]["path"] == str(inputs[0].resolve())
-    assert record["request"]["head_from"]["path"] == str(inputs[1].resolve())
-    assert all(record[key] == result[key] for key in ("repairs", "files", "diff"))
+    assert record["request"]["model"]["path"].startswith(f"{inputs[0].name}@")
+    assert record["request"]["head_from"]["path"].startswith(f"{inputs[1].name}@")
+    assert not any(str(folder.parent) in json.dumps(record) for folder in inputs)
+    assert all(record[key] == result[key] for key in ("files", "diff"))
+    assert record["repairs"] == publishable(result["repairs"])
     assert {file["name"] for file in record["files"]} == set(contents(out)) - {RECORD}
 
 

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
@@ -18,6 +19,8 @@ class Hub(ThreadingHTTPServer):
         self.requests = []  # (path, headers)
         self.failures = []  # (status, headers), one for each of the next requests
         self.cut_replies = 0  # how many of the next ranges break off half way
+        self.shift = 0  # moves each range away from the one that was asked for
+        self.drips, self.dripping = None, threading.Event()  # the suffix of files that never end
         self.has_api = self.tells_sizes = self.serves_ranges = True
 
 
@@ -32,13 +35,23 @@ class Handler(BaseHTTPRequestHandler):
         file = hub.folder.joinpath(*path.split("/")[5:])
         if not path.startswith(f"/{REPO}/resolve/") or not file.is_file():
             return self.reply(404, {})
+        if hub.drips and path.endswith(hub.drips):
+            return self.drip()
         data, headers = file.read_bytes(), {"X-Repo-Commit": COMMIT}
         if "Range" not in self.headers or not hub.serves_ranges:
             return self.reply(200, headers, data)
-        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        span = self.headers["Range"].removeprefix("bytes=").split("-")
+        first, last = (int(number) + hub.shift for number in span)
         headers["Content-Range"] = f"bytes {first}-{last}/{len(data)}"
         cut, hub.cut_replies = hub.cut_replies > 0, max(0, hub.cut_replies - 1)
         return self.reply(206, headers, data[first : last + 1], cut)
+
+    def drip(self):
+        self.server.dripping.set()
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+        for _ in range(600):
+            self.wfile.write(b" ")
+            time.sleep(0.05)
 
     def listing(self):
         folder = self.server.folder

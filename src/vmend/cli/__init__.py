@@ -15,7 +15,7 @@ COMMANDS = {
     "serve": "check, switch on the patches it needs, then become `vllm serve`",
     "probe": "ask a running server whether it is healthy and drafts are accepted",
     "run": "run any command with vLLM patched at import time",
-    "patch": "list, judge, apply, revert, export or capture patches",
+    "patch": "list, judge, apply, revert, export, make or rebase patches",
     "engines": "list or remove the cached vLLM releases",
     "explain": "print the long form of a finding",
     "demo": "break, check, fix and check a small real export",

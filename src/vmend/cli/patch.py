@@ -1,4 +1,4 @@
-"""`vmend patch list | status | apply | revert | diff | export | capture`"""
+"""`vmend patch list | status | apply | revert | diff | export | capture | import | rebase`"""
 
 import argparse
 import sys
@@ -14,7 +14,8 @@ from vmend.patching.capture import capture
 from vmend.patching.core.judging import net_changes
 from vmend.patching.core.wording import explain_misfits
 from vmend.patching.diffing import diff_of_stack
-from vmend.patching.target import find_target
+from vmend.patching.saving import Saved
+from vmend.patching.target import find_sources, find_target
 from vmend.wording import count
 
 
@@ -33,10 +34,11 @@ def main(argv: list[str]) -> int:
         chosen.args = words[end + 1 :]
     else:
         chosen.patches += words[end + 1 :]
-    if action in ("apply", "export") and not chosen.patches:
+    if action == "import" and not chosen.patches:
+        raise UsageError("name the modified files to import")
+    if action in ("apply", "export", "rebase") and not chosen.patches:
         raise UsageError(f"name the patches to {action}; `vmend patch list` shows the catalogue")
-    _ACTIONS[action][0](chosen)
-    return 0
+    return _ACTIONS[action][0](chosen) or 0
 
 
 def _list(chosen: argparse.Namespace) -> None:
@@ -46,11 +48,14 @@ def _list(chosen: argparse.Namespace) -> None:
 
 def _status(chosen: argparse.Namespace) -> None:
     patches = load_patches(chosen.patches)
-    package, python = find_target(chosen.vllm)
+    targets = {spec: find_sources(spec) for spec in chosen.vllm or [None]}
     if not patches:
-        known = (*baking.baked_patches(package), *catalogue())
-        patches = [*{patch.digest: patch for patch in known}.values()]
-    patch_output.print_statuses(baking.judge(patches, package, python), as_json=chosen.json)
+        baked = (
+            patch for target in targets.values() for patch in baking.baked_patches(target.package)
+        )
+        patches = [*{patch.digest: patch for patch in (*baked, *catalogue())}.values()]
+    judged = {spec: baking.judge(patches, *target) for spec, target in targets.items()}
+    patch_output.print_statuses(judged, as_json=chosen.json)
 
 
 def _apply(chosen: argparse.Namespace) -> None:
@@ -72,7 +77,7 @@ def _revert(chosen: argparse.Namespace) -> None:
 
 def _diff(chosen: argparse.Namespace) -> None:
     patches = load_patches(chosen.patches)
-    package, python = find_target(chosen.vllm)
+    package, python = find_sources(chosen.vllm)
     statuses = baking.judge(patches, package, python)
     if misfits := explain_misfits(statuses):
         raise RefusedError(f"these patches do not fit {package}\n{misfits}")
@@ -90,7 +95,7 @@ def _diff(chosen: argparse.Namespace) -> None:
 def _export(chosen: argparse.Namespace) -> None:
     patches = load_patches(chosen.patches)
     # The overlay is for a vLLM elsewhere, so check it only against one that `--vllm` names.
-    package, python = find_target(chosen.vllm) if chosen.vllm else (None, None)
+    package, python = find_sources(chosen.vllm) if chosen.vllm else (None, None)
     overlay.require_fit(patches, package, python)
     folder = chosen.out.absolute()
     overlay.export(patches, folder)
@@ -109,12 +114,30 @@ def _capture(chosen: argparse.Namespace) -> None:
     captured = capture(
         chosen.script, chosen.args, chosen.out, package=package, python=python, earlier=earlier
     )
-    files = [f"vllm/{path}" for path in captured.files]
+    _print_saved(captured, chosen)
+
+
+def _import(chosen: argparse.Namespace) -> None:
+    from vmend.patching.mounted import import_files  # noqa: PLC0415 (`status` has a speed target)
+
+    earlier, target = load_patches(chosen.patch), find_sources(chosen.vllm)
+    saved = import_files(chosen.patches, chosen.out, target, earlier=earlier, reason=chosen.reason)
+    _print_saved(saved, chosen)
+
+
+def _rebase(chosen: argparse.Namespace) -> int:
+    from vmend.cli import patch_rebase  # noqa: PLC0415 (`status` has a speed target)
+
+    return patch_rebase.run(chosen)
+
+
+def _print_saved(saved: Saved, chosen: argparse.Namespace) -> None:
+    files = [f"vllm/{path}" for path in saved.files]
     if chosen.json:
-        emit({"schema": 1, "path": str(chosen.out), "files": files, "notes": captured.notes})
+        emit({"schema": 1, "path": str(chosen.out), "files": files, "notes": saved.notes})
         return
     say(f"Wrote {chosen.out}, which changes {count(len(files), 'file')}:")
-    for line in (*files, *captured.notes):
+    for line in (*files, *saved.notes):
         say(f"  {line}")
 
 
@@ -129,14 +152,24 @@ def _parser(action: str) -> argparse.ArgumentParser:
         )
         parser.add_argument("script", type=Path, metavar="SCRIPT", help="Python or shell")
         options.add_patch(parser)
+    elif action == "import":
+        parser.add_argument("patches", nargs="*", metavar="FILE", help=_FILE)
+        parser.add_argument("--reason", metavar="TEXT", help="what the patch is for")
+        options.add_patch(parser)
     else:
         parser.add_argument("patches", nargs="*", metavar="P", help=_P)
-    if action in ("export", "capture"):
-        kind = "DIR" if action == "export" else "FILE"
+    if action == "rebase":
+        parser.usage = "vmend patch rebase P... --from OLD [--vllm NEW] -o DIR [--json]"
+        old = "the vLLM that the patches fit, named as for --vllm"
+        parser.add_argument("--from", dest="old", required=True, metavar="OLD", help=old)
+    if kind := {"export": "DIR", "rebase": "DIR", "capture": "FILE", "import": "P"}.get(action):
         parser.add_argument(
             "-o", "--out", type=Path, required=True, metavar=kind, help="where to write"
         )
-    parser.add_argument("--vllm", metavar="X", help=_X)
+    if action == "status":
+        parser.add_argument("--vllm", metavar="X", action="append", help=f"{_X}; repeat to compare")
+    else:
+        parser.add_argument("--vllm", metavar="X", help=_X)
     options.add_json(parser)
     return parser
 
@@ -150,11 +183,12 @@ def _overview() -> str:
 
 
 _P = "a catalogue entry, a patch file, or a folder of patch files"
+_FILE = "a modified file, FILE:PLACE as for `docker run -v`, or a folder of such files"
 _X = (
     "the vLLM: a folder that holds vllm/, a Python interpreter or a release number "
     "(default: the one importable here, else the `vllm` on PATH)"
 )
-_ACTIONS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
+_ACTIONS: dict[str, tuple[Callable[[argparse.Namespace], int | None], str]] = {
     "list": (_list, "describe patches (default: the catalogue)"),
     "status": (_status, "judge patches against a vLLM (default: the catalogue, and what is baked)"),
     "apply": (_apply, "bake patches into vLLM's files, all or none"),
@@ -162,4 +196,6 @@ _ACTIONS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
     "diff": (_diff, "show what patches change in this vLLM (default: what is baked)"),
     "export": (_export, "write an overlay: a folder that patches vLLM when it is on PYTHONPATH"),
     "capture": (_capture, "run a patch script against a copy of vLLM, and save what it changed"),
+    "import": (_import, "turn whole modified files of vLLM into a patch"),
+    "rebase": (_rebase, "carry patches from one vLLM to another, by three-way merge"),
 }

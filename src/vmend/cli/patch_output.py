@@ -3,13 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vmend.cli.terminal import Style, Styled, emit, log, say, say_wrapped
+from vmend.cli.terminal import Style, Styled, emit, log, say, say_table, say_wrapped
 from vmend.patching.core.judging import net_changes
 from vmend.patching.core.model import Patch, Problem, Status
 from vmend.patching.core.wording import explain
 from vmend.wording import count, one_line
 
-_STATE_STYLES: dict[str, Style] = {"applies": "cyan", "applied": "green", "drifted": "red"}
+_STATE_STYLES: dict[str, Style] = {
+    "applies": "cyan",
+    "applied": "green",
+    "drifted": "red",
+    "carried": "green",
+    "suspect": "yellow",
+    "conflict": "red",
+}
 _STATE_WIDTH = len("not-applicable")
 _MOST_NOTES = 10
 
@@ -32,12 +39,26 @@ def print_patches(patches: Sequence[Patch], *, as_json: bool) -> None:
                 say_wrapped(["  ", Styled(f"{label}: ", "dim")], text, indent="    ")
 
 
-def print_statuses(statuses: Sequence[Status], *, as_json: bool) -> None:
-    for status in statuses:
-        if as_json:
-            emit(status_document(status))
-        else:
-            _print_status(status, "")
+def print_statuses(judged: Mapping[str | None, Sequence[Status]], *, as_json: bool) -> None:
+    """The same patches against each vLLM, by the value of `--vllm`."""
+    is_table = len(judged) > 1 and not as_json
+    for spec, statuses in judged.items():
+        shown = [status for status in statuses if status.problems or not is_table]
+        if shown and is_table:
+            say(Styled(one_line(str(spec)), "bold"))
+        for status in shown:
+            if as_json:
+                emit({**status_document(status), "vllm": spec})
+            else:
+                _print_status(status, "")
+        if shown and is_table:
+            say()
+    if is_table:
+        rows = zip(*judged.values(), strict=True)
+        cells: list[list[str | Styled]] = [
+            [row[0].name, *(styled(status.state) for status in row)] for row in rows
+        ]
+        say_table([["patch", *map(str, judged)], *cells])
 
 
 def print_applied(statuses: Sequence[Status], *, as_json: bool) -> None:
@@ -76,12 +97,12 @@ def status_document(status: Status) -> dict[str, Any]:
         "name": status.name,
         "state": status.state,
         "sites": [site._asdict() for site in status.sites],
-        "problems": [_problem_document(problem) for problem in status.problems],
+        "problems": [problem_document(problem) for problem in status.problems],
         "notes": status.notes,
     }
 
 
-def _problem_document(problem: Problem) -> dict[str, Any]:
+def problem_document(problem: Problem) -> dict[str, Any]:
     return {**problem._asdict(), "path": problem.path and f"vllm/{problem.path}"}
 
 
@@ -104,16 +125,27 @@ def _as_baked(status: Status) -> Status:
     return status._replace(state="applied", sites=tuple(sites), notes=status.patch.notes)
 
 
+def styled(state: str) -> Styled:
+    return Styled(state, _STATE_STYLES.get(state, "dim"))
+
+
+def print_state(state: str, name: str, remark: str = "") -> None:
+    say(styled(state), " " * (_STATE_WIDTH + 2 - len(state)), one_line(name), remark)
+
+
+def print_details(problems: Sequence[Problem], notes: Sequence[str]) -> None:
+    for line in (line for problem in problems for line in explain(problem)):
+        say(f"  {line}")
+    for note in _abridged(notes):
+        say("  ", Styled("note", "dim"), f": {one_line(note)}")
+
+
 def _print_status(status: Status, remark: str) -> None:
-    state = Styled(status.state, _STATE_STYLES.get(status.state, "dim"))
-    say(state, " " * (_STATE_WIDTH + 2 - len(status.state)), one_line(status.name), remark)
+    print_state(status.state, status.name, remark)
     if len({site.state for site in status.sites}) > 1:
         for site in status.sites:
             say(f"  site {one_line(site.label)}: {site.state}")
-    for line in (line for problem in status.problems for line in explain(problem)):
-        say(f"  {line}")
-    for note in _abridged(status.notes):
-        say("  ", Styled("note", "dim"), f": {one_line(note)}")
+    print_details(status.problems, status.notes)
 
 
 def _abridged(notes: Sequence[str]) -> Sequence[str]:

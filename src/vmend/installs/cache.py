@@ -40,6 +40,10 @@ def engines_folder() -> Path:
     return cache_folder() / "engines"
 
 
+def sources_folder() -> Path:
+    return cache_folder() / "sources"
+
+
 def cached_releases() -> list[str]:
     try:
         names = [folder.name for folder in engines_folder().glob("[0-9]*")]
@@ -61,11 +65,14 @@ def disk_usage(release: str) -> int:
 
 
 def remove(release: str) -> None:
-    if not (engines_folder() / release).exists() and not _leftovers(release):
+    sources = sources_folder() / release
+    if not ((engines_folder() / release).exists() or sources.exists() or _leftovers(release)):
         cached = ", ".join(cached_releases()) or "none"
         raise UsageError(f"vLLM {release} is not in the cache (cached: {cached})")
     with workspace(release) as scratch:
         evict(release, scratch)
+        if sources.exists():
+            sources.rename(scratch / "sources")
 
 
 def evict(release: str, scratch: Path) -> None:

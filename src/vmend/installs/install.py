@@ -49,6 +49,14 @@ def install(release: str) -> Install:
     raise NoVllmError(f"the wheel of vLLM {release} holds no `vllm` package")
 
 
+def unpack_wheel(release: str, folder: Path) -> None:
+    """The release's own files and no other package, whatever Python and machine this is."""
+    anywhere = ["--python-version", f"3.{releases.pythons(release)[0]}"]
+    anywhere += ["--python-platform", "x86_64-manylinux_2_40", "--python", sys.executable]
+    alone = ["--no-deps", "--no-cache", "--only-binary", "vllm", "--target", str(folder)]
+    _require_found(release, _uv(["pip", "install", *anywhere, *alone, f"vllm=={release}"], folder))
+
+
 def _create_environment(release: str, environment: Path) -> None:
     minors = releases.pythons(release)
     # The last Python that a release accepts often lacks wheels of its dependencies.
@@ -70,6 +78,10 @@ def _create_environment(release: str, environment: Path) -> None:
 def _confirm_release(release: str, environment: Path) -> None:
     with progress.task(f"Looking up vLLM {release}"):
         run = _uv_install(["--dry-run", "--no-deps", f"vllm=={release}"], environment)
+    _require_found(release, run)
+
+
+def _require_found(release: str, run: subprocess.CompletedProcess[str]) -> None:
     if "there is no version of vllm" in " ".join(run.stdout.split()):
         raise UsageError(f"the package index has no vLLM {release}; try {releases.NEWEST}")
     if run.returncode:

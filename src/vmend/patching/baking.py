@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from vmend.errors import RefusedError
+from vmend import progress
+from vmend.errors import InputError, RefusedError
 from vmend.patching import journal
 from vmend.patching.core.judging import judge_stack, net_changes
 from vmend.patching.core.model import Change, Content, Patch, Status
@@ -35,6 +36,15 @@ def baked_patches(package: Path) -> list[Patch]:
         record = Record(tree)
         entries = {entry.digest: entry for entry in (*record.entries, *record.wiped)}
         return [record.patch(entry) for entry in entries.values()]
+
+
+def baked_names(package: Path) -> tuple[str, ...]:
+    """The patches that are in the files now. It takes no lock, so that a check never waits."""
+    try:
+        return tuple(dict.fromkeys(entry.name for entry in Record(Tree(package)).entries))
+    except (InputError, OSError) as error:
+        progress.notice(f"cannot tell which patches are baked in: {error}")
+        return ()
 
 
 def baked_changes(package: Path, patches: Sequence[Patch] | None = None) -> list[Status]:

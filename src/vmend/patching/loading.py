@@ -58,6 +58,13 @@ def _name_of(file: Path) -> str:
     return file.absolute().parent.name.replace("_", "-")
 
 
+def file_name_of(patch: Patch) -> str:
+    """What to call a copy of the patch in a folder of patches, so that it keeps its name."""
+    file = patch.path or Path(patch.name)
+    is_plain = file.suffix in _SUFFIXES and file.name != _ENTRY_FILE
+    return (file.name if is_plain else f"{_name_of(file)}.patch").lstrip(".")
+
+
 def _catalogue_files() -> dict[str, Path]:
     return {_name_of(file): file for file in sorted(_CATALOGUE.glob(f"*/{_ENTRY_FILE}"))}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from vmend.errors import InputError, RefusedError, UsageError
 from vmend.patching.core.model import Change, Patch
@@ -13,6 +14,11 @@ from vmend.patching.core.syntax import Compiler
 from vmend.patching.core.wording import explain
 from vmend.patching.diffing import unified_diff
 from vmend.patching.loading import read_patch, reference_to
+
+
+class Saved(NamedTuple):
+    files: tuple[str, ...]
+    notes: tuple[str, ...]
 
 
 def require_outside(output: Path, package: Path) -> None:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vmend.errors import NoVllmError, RefusedError, UsageError
-from vmend.installs import find_install
+from vmend.installs import cache, find_install
+from vmend.knowledge.releases import parse_release
 
 _PYTHON = re.compile(r"python[\d.]*t?")
 
@@ -32,6 +33,18 @@ def find_target(spec: str | None) -> Target:
             raise UsageError(f"--vllm {spec!r} holds neither vllm/__init__.py nor a Python")
     vllm = find_install(spec)
     return Target(vllm.package, vllm.python)
+
+
+def find_sources(spec: str | None) -> Target:
+    """For a command that only reads vLLM: a release that is not installed is not installed now."""
+    release = parse_release(spec or "")
+    if release is None or os.path.isdir(f"{spec}/vllm") or cache.cached_install(release):
+        return find_target(spec)
+    if (package := cache.sources_folder() / release / "vllm").is_dir():
+        return Target(package, None)
+    from vmend.installs.sources import fetch_sources  # noqa: PLC0415 (urllib is slow to import)
+
+    return Target(fetch_sources(release), None)
 
 
 def target_of_command(command: Sequence[str]) -> Target | None:

@@ -7,7 +7,6 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from vmend.errors import RefusedError
 from vmend.patching import journal
@@ -18,7 +17,7 @@ from vmend.patching.core.record import Record
 from vmend.patching.core.syntax import Compiler
 from vmend.patching.core.wording import explain_misfits
 from vmend.patching.loading import MAX_PATCH_BYTES
-from vmend.patching.saving import new_patch, require_writable
+from vmend.patching.saving import Saved, new_patch, require_writable
 from vmend.system import signals
 from vmend.system.children import Child
 from vmend.system.files import read_file, require_scratch_room, scratch_folder, write_file
@@ -26,11 +25,6 @@ from vmend.system.files import read_file, require_scratch_room, scratch_folder, 
 _BACKUP = re.compile(r"(.+?)(~|\.(orig|bak|backup|old|pre)\b.*)")
 # As in a script written for an image. One that starts with /lib is the tail of a longer path.
 _SITE_PACKAGES = r"/(?!lib)[\w./+-]*/(?:site|dist)-packages(?=/vllm(?![\w.-])|/?(?![\w./-]))"
-
-
-class Captured(NamedTuple):
-    files: tuple[str, ...]
-    notes: tuple[str, ...]
 
 
 def capture(
@@ -41,7 +35,7 @@ def capture(
     package: Path,
     python: Path | None = None,
     earlier: Sequence[Patch] = (),
-) -> Captured:
+) -> Saved:
     """Runs the script's code. It sees `earlier` applied, and the result needs them."""
     source = os.fsdecode(read_file(script, MAX_PATCH_BYTES))
     require_writable(output, package, [script, *map(Path, args), *(each.path for each in earlier)])
@@ -64,7 +58,7 @@ def capture(
         raise RefusedError(f"{script} writes the path of vLLM into it, which a patch cannot know")
     reason = f"Captured from {script.name}"
     write_file(output, new_patch(changes, output, reason=reason, needs=earlier, compiler=compiler))
-    return Captured(tuple(sorted(changes)), notes)
+    return Saved(tuple(sorted(changes)), notes)
 
 
 def _interpreter_for(script: Path, source: str, python: Path | None) -> list[str]:

@@ -21,9 +21,13 @@ class Mismatch(Exception):
     ) -> None:
         super().__init__(why)
         self.path: str | None = None
+        self.others: list[Mismatch] = []  # the later hunks that do not fit either
         self._lines, self._hunk, self._at = lines or [], hunk, at
 
-    def problem(self) -> Problem:
+    def problems(self) -> tuple[Problem, ...]:
+        return tuple(each._problem() for each in (self, *self.others))
+
+    def _problem(self) -> Problem:
         lines, hunk = self._lines, self._hunk
         if hunk is None:
             return Problem(str(self), self.path)
@@ -31,6 +35,12 @@ class Mismatch(Exception):
         found = [] if at is None else _counterpart(lines, hunk.old, at)
         line = at + 1 if found and at is not None else None
         return Problem(str(self), self.path, line, _readable(hunk.old), _readable(found))
+
+
+def raise_together(mismatches: Sequence[Mismatch]) -> None:
+    if mismatches:
+        first, *first.others = [each for one in mismatches for each in (one, *one.others)]
+        raise first
 
 
 class _Place(NamedTuple):
@@ -113,12 +123,17 @@ def _stands_at(lines: Lines, block: tuple[bytes, ...], at: int | None) -> bool:
 
 
 def _place_by_content(lines: Lines, hunks: Sequence[Hunk]) -> list[_Place]:
-    places, growth = [], 0
+    places, mismatches, growth = [], [], 0
     for hunk in hunks:
         stated = None if hunk.old_start is None else hunk.old_start + growth
-        places.append(_place(lines, hunk, stated))
+        try:
+            places.append(_place(lines, hunk, stated))
+        except Mismatch as mismatch:
+            mismatches.append(mismatch)
+            continue
         if places[-1].is_done:
             growth += len(hunk.new) - len(hunk.old)
+    raise_together(mismatches)
     return places
 
 

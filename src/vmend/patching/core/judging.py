@@ -23,7 +23,7 @@ class _Verdict(NamedTuple):
     state: State
     variant: Variant | None = None
     edits: Edits | None = None
-    problem: Problem | None = None
+    problems: tuple[Problem, ...] = ()
 
 
 def judge_stack(
@@ -76,7 +76,7 @@ class _Stack:
         states = {site.state for site in sites} or {"not-applicable"}
         state = next(state for state in _PRECEDENCE if state in states)
         # A site whose files are missing is a problem only if no other site has a better state.
-        problems = [v.problem for _, v in verdicts if v.problem and v.state == state]
+        problems = [problem for _, v in verdicts if v.state == state for problem in v.problems]
         changes = {path: Change(self._read(path), after) for path, after in edits.items()}
         if state == "applies":
             problems += filter(None, (self._compiler.problem(*item) for item in changes.items()))
@@ -126,12 +126,12 @@ class _Stack:
         if not site.only_if and not adds_only and all(read(path) is None for path in sources):
             path = sources[0] if sources else None
             why = "there is no such file" if path else "it changes no file of the vLLM package"
-            return _Verdict("not-applicable", problem=self._blame(Problem(why, path), misfits))
+            return _Verdict("not-applicable", problems=self._blame((Problem(why, path),), misfits))
         candidates = [
-            mismatch.problem() for variant, mismatch in misfits if _is_open(variant, read)
+            mismatch.problems() for variant, mismatch in misfits if _is_open(variant, read)
         ]
-        problem = max(candidates, key=_likeness, default=Problem("no variant is for this code"))
-        return _Verdict("drifted", problem=self._blame(problem, misfits))
+        problems = max(candidates, key=_likeness, default=(Problem("no variant is for this code"),))
+        return _Verdict("drifted", problems=self._blame(problems, misfits))
 
     def _deleted(self, variant: Variant) -> bool:
         """A file that is gone proves nothing, unless this installation is known to have had it."""
@@ -170,14 +170,13 @@ class _Stack:
                     lifted.update(before)
         return found
 
-    def _blame(self, problem: Problem, misfits: _Misfits) -> Problem:
+    def _blame(self, problems: tuple[Problem, ...], misfits: _Misfits) -> tuple[Problem, ...]:
         """Name the patch without which this one would have fitted."""
-        if problem.path is None:
-            return problem
-        for name, before in self._earlier_texts(problem.path):
+        first, *others = problems
+        for name, before in self._earlier_texts(first.path) if first.path else ():
             if any(_fits(variant, edited(self._read, before)) for variant, _ in misfits):
-                return problem._replace(collides_with=name)
-        return problem
+                return first._replace(collides_with=name), *others
+        return problems
 
     def _earlier_texts(self, path: str) -> Iterator[tuple[str, Edits]]:
         """Each patch that changed the file, latest first, with the files as it found them."""
@@ -238,8 +237,9 @@ def _fits(variant: Variant, read: Reader) -> bool:
     return True
 
 
-def _likeness(problem: Problem) -> float:
+def _likeness(problems: tuple[Problem, ...]) -> float:
     """How near a variant came to fitting."""
+    problem = problems[0]
     if not problem.expected:
         return -1
     return sum(line in problem.found for line in problem.expected) / len(problem.expected)

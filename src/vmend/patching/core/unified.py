@@ -51,10 +51,10 @@ class DiffReader:
     def __init__(self, source: bytes, origin: str) -> None:
         if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # PowerShell's `>`
             source = source.decode("utf-16", "replace").encode()
-        self._lines = split_lines(source.removeprefix(codecs.BOM_UTF8))
-        self._ends_mid_line = bool(self._lines) and not self._lines[-1].endswith(b"\n")
+        self.lines = split_lines(source.removeprefix(codecs.BOM_UTF8))
+        self._ends_mid_line = bool(self.lines) and not self.lines[-1].endswith(b"\n")
         if self._ends_mid_line:
-            self._lines[-1] += b"\r\n" if self._lines[0].endswith(b"\r\n") else b"\n"
+            self.lines[-1] += b"\r\n" if self.lines[0].endswith(b"\r\n") else b"\n"
         self._origin = origin
         self._at = 0
         self.miscounted = False  # whether some hunk's counts were wrong
@@ -63,15 +63,15 @@ class DiffReader:
 
     @property
     def done(self) -> bool:
-        return self._at >= len(self._lines)
+        return self._at >= len(self.lines)
 
     def peek(self, ahead: int = 0) -> bytes:
         at = self._at + ahead
-        return self._lines[at] if at < len(self._lines) else b""
+        return self.lines[at] if at < len(self.lines) else b""
 
     def take(self) -> bytes:
         self._at += 1
-        return self._lines[self._at - 1].rstrip(b"\r\n")
+        return self.lines[self._at - 1].rstrip(b"\r\n")
 
     def error(self, message: str, ahead: int = 0) -> InputError:
         return InputError(f"{self._origin}:{self._at + ahead + 1}: {message}")

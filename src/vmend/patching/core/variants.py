@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from .hunks import Mismatch, patch_text
+from .hunks import Mismatch, patch_text, raise_together
 from .model import Content, FileDiff, Reader, Variant
 
 Edits = dict[str, Content]
@@ -50,14 +50,21 @@ def changes_nothing(edits: Edits, read: Reader) -> bool:
 
 def _make_diffs(diffs: Iterable[FileDiff], read: Reader) -> Edits:
     edits: Edits = {}
+    mismatches: list[Mismatch] = []
+    failed: set[str] = set()
     for diff in diffs:
+        if failed.intersection(diff.paths):  # a later commit, which builds on the one that failed
+            continue
         # Git states a copy against the tree as it was, even if it also edits the original.
         view = read if diff.is_copy and diff.source and read(diff.source) else edited(read, edits)
         try:
             edits.update(_make_diff(diff, view))
         except Mismatch as mismatch:
-            mismatch.path = mismatch.path or diff.paths[0]
-            raise
+            for each in (mismatch, *mismatch.others):
+                each.path = each.path or diff.paths[0]
+            mismatches.append(mismatch)
+            failed.update(diff.paths)
+    raise_together(mismatches)
     return edits
 
 

@@ -60,7 +60,7 @@ class Output:
             raise UsageError(f"{exists}, and {reason}; {advice}")
         if name := record.altered_file(destination.path):
             raise UsageError(f"{exists}, and its {name} has changed since it was made; {advice}")
-        result = self.result("exists", record.repairs)
+        result = self.result("exists", [*map(self._as_first_told, record.repairs)])
         return replace(result, files=record.files, diff=record.diff)
 
     def prepare(self, *, dry_run: bool) -> Result | None:
@@ -101,6 +101,11 @@ class Output:
     def result(self, status: Status, repairs: Sequence[Repair] = ()) -> Result:
         shown = self._destination.shown
         return Result(self._command, self._model.name, shown, status, tuple(repairs))
+
+    def _as_first_told(self, repair: Repair) -> Repair:
+        """A repair of the record, with the donor's path back in its description."""
+        donor = self._donor.name if self._donor else ""
+        return replace(repair, description=repair.description.replace(publishable(donor), donor))
 
     def _describe_inputs(self) -> Json:
         donor = self._donor and describe_input(self._donor)

@@ -1,0 +1,1 @@
+"""Carry patches from one vLLM to another, by three-way merge."""

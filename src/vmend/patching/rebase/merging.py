@@ -1,0 +1,177 @@
+"""Merge what a patch did to OLD into NEW."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import pairwise
+from typing import NamedTuple
+
+from vmend.patching.core.model import Change, Content, Problem
+from vmend.patching.core.unified import split_lines
+from vmend.patching.core.variants import Edits
+from vmend.patching.rebase import additions
+from vmend.patching.rebase.following import Follower, Gone, Home
+from vmend.patching.rebase.placing import Alignment, Doubt, Splice, place
+from vmend.patching.rebase.release import Release
+from vmend.patching.rebase.source import source_of
+from vmend.patching.rebase.steps import Step, steps_between
+
+MARKER = re.compile(rb"^(<{7} new|\|{7} old|>{7} patched)\r?$", re.MULTILINE)
+
+
+class Merged(NamedTuple):
+    edits: Edits  # with markers where there is a conflict
+    conflicts: list[Problem]
+    notes: list[str]
+
+
+def merge(changes: Mapping[str, Change], old: Release, new: Release) -> Merged:
+    merger = _Merger(old, new)
+    for path, (before, after) in changes.items():
+        if before != after:
+            merger.merge_file(path, before, after)
+    return merger.finish()
+
+
+class _Merger:
+    def __init__(self, old: Release, new: Release) -> None:
+        self._old, self._new = old, new
+        self._splices: dict[str, list[Splice]] = {}
+        self._merged = Merged({}, [], [])
+
+    def merge_file(self, path: str, before: Content, after: Content) -> None:
+        theirs = self._new.read(path)
+        if before is not None and after is not None:
+            self._merge_steps(
+                path, [*steps_between(source_of(path, before), source_of(path, after))]
+            )
+        elif theirs == before:
+            self._merged.edits[path] = after
+        elif theirs is not None and theirs != after:
+            why = "the patch deletes it, and NEW changed it"
+            why = "the patch adds it, and NEW has another file there" if before is None else why
+            sides = (split_lines(each or b"") for each in (theirs, before, after))
+            self._merged.edits[path] = b"".join(_marked(*sides))
+            self._merged.conflicts.append(Problem(why, path))
+        elif theirs is None:
+            with suppress(Doubt):
+                moved = Follower(path, self._old, self._new).homes(())[0].path
+                why = f"the patch deletes it, and NEW moved it to vllm/{moved}"
+                self._merged.conflicts.append(Problem(why, path))
+
+    def finish(self) -> Merged:
+        for path, splices in self._splices.items():
+            lines = [*self._new.source(path).lines]
+            splices.sort(key=lambda splice: (splice.start, splice.end))
+            overlap = any(first.end > second.start for first, second in pairwise(splices))
+            if overlap and all(problem.path != path for problem in self._merged.conflicts):
+                why = "two of the patch's changes fall on the same lines"
+                self._merged.conflicts.append(Problem(why, path))
+            pieces: list[bytes] = []
+            position = 0
+            for start, end, replacement in splices:
+                pieces += [*lines[position:start], *replacement]
+                position = max(position, end)
+            self._merged.edits[path] = _joined([*pieces, *lines[position:]], lines)
+        return self._merged
+
+    def _merge_steps(self, path: str, steps: list[Step]) -> None:
+        follower = Follower(path, self._old, self._new)
+        free = [step for step in steps if not step.scope.name and additions.names_added(step)]
+        landed: dict[str, list[Step]] = {}
+        for step in steps:
+            for home in () if step in free else self._homes(path, step, follower):
+                landed.setdefault(self._carry(path, step, home, follower), []).append(step)
+        # Imports and new definitions go wherever the code that uses them went.
+        for step in free:
+            names = [name.partition(".")[0].encode() for name in additions.names_added(step)]
+            uses = re.compile(rb"\b(%s)\b" % b"|".join(map(re.escape, names)))
+            others = [each for each in free if each != step]
+            users = [
+                file
+                for file, there in landed.items()
+                if any(uses.search(line) for each in (*there, *others) for line in each.added)
+            ]
+            homes = [Home(file, self._new.source(file).whole) for file in users]
+            for home in homes or self._homes(path, step, follower):
+                self._carry(path, step, home, follower)
+
+    def _homes(self, path: str, step: Step, follower: Follower) -> list[Home]:
+        name, start, end = step.scope
+        try:
+            return follower.homes(name)
+        except Doubt as doubt:
+            deletes_it = (
+                step.start <= start and end <= step.end and not b"".join(step.added).strip()
+            )
+            if not (deletes_it and isinstance(doubt, Gone)):
+                last = len(self._new.source(path).lines)
+                self._conflict(step, path, (last, last), str(doubt))
+            return []
+
+    def _carry(self, path: str, step: Step, home: Home, follower: Follower) -> str:
+        """Returns the file that the step went to."""
+        try:
+            self._place(path, step, home)
+        except Doubt as doubt:
+            with suppress(Doubt):
+                if helper := follower.helper(step, home):
+                    self._place(path, step, helper)
+                    return helper.path
+            region = Alignment(step, step.scope, self._new.source(home.path), home.scope).region()
+            self._conflict(step, home.path, region, str(doubt))
+        return home.path
+
+    def _place(self, path: str, step: Step, home: Home) -> None:
+        if splices := self._splices_for(path, step, home):
+            self._splices.setdefault(home.path, []).extend(splices)
+            name, now = ".".join(step.scope.name), ".".join(home.scope.name)
+            if name and (home.path, now) != (path, name):
+                renamed = f" as `{now}`" * (now != name)
+                self._merged.notes.append(f"followed `{name}` to vllm/{home.path}{renamed}")
+
+    def _splices_for(self, path: str, step: Step, home: Home) -> list[Splice]:
+        new = self._new.source(home.path)
+        if new.content == step.old.content:
+            return [Splice(step.start, step.end, tuple(step.added))]
+        if not additions.names_added(step):
+            return place(step, step.scope, new, home.scope)
+        if additions.has_them(step, new, home.scope):
+            return []
+        with suppress(Doubt):
+            return place(step, step.scope, new, home.scope)
+        starts = (splice.start for splice in self._splices.get(home.path, ()))
+        users = [at for at in starts if home.path != path and any(new.owners[at : at + 1])]
+        return [additions.add(step, new, home.scope, min(users, default=None))]
+
+    def _conflict(self, step: Step, path: str, region: tuple[int, int], why: str) -> None:
+        theirs = self._new.source(path).lines[slice(*region)]
+        self._splices.setdefault(path, []).append(
+            Splice(*region, _marked(theirs, step.removed, step.added))
+        )
+        where = f"in `{'.'.join(step.scope.name)}`, " * (bool(step.scope.name) and "`" not in why)
+        line = region[0] + 1 if region[0] < len(self._new.source(path).lines) else None
+        expected, found = (
+            tuple(line.rstrip().decode(errors="replace") for line in lines)
+            for lines in (step.removed, theirs)
+        )
+        self._merged.conflicts.append(Problem(where + why, path, line, expected, found))
+
+
+def _marked(new: list[bytes], old: list[bytes], patched: list[bytes]) -> tuple[bytes, ...]:
+    return (
+        *(b"<<<<<<< new\n", *new, b"||||||| old\n", *old),
+        *(b"=======\n", *patched, b">>>>>>> patched\n"),
+    )
+
+
+def _joined(lines: list[bytes], original: list[bytes]) -> bytes:
+    """Every line but the last must end, as the lines of the original do."""
+    ending = b"\r\n" if original and original[0].endswith(b"\r\n") else b"\n"
+    kept = set(original)
+    ended = [n if n in kept and n.endswith(b"\n") else n.rstrip(b"\r\n") + ending for n in lines]
+    if lines and not lines[-1].endswith(b"\n"):
+        ended[-1] = lines[-1]
+    return b"".join(ended)

@@ -1,0 +1,156 @@
+"""Carry a stack of patches from OLD to NEW, in order and in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from vmend import progress
+from vmend.checkpoint.checkpoint import paused_gc
+from vmend.patching.core.model import Change, Patch, Problem, Site, Status
+from vmend.patching.core.variants import Edits, unmake
+from vmend.patching.loading import answers_to
+from vmend.patching.rebase.merging import Merged, merge
+from vmend.patching.rebase.release import Release
+from vmend.patching.rebase.suspects import suspects
+from vmend.patching.target import Target
+
+State = Literal["carried", "upstream", "suspect", "conflict"]
+Changes = dict[str, Change]
+
+
+class Outcome(NamedTuple):
+    patch: Patch
+    state: State
+    on_old: Changes
+    on_new: Changes  # on top of the patches carried before it; a conflict's have markers
+    fits_as_it_is: bool = False
+    problems: tuple[Problem, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def rebase(patches: Sequence[Patch], old_target: Target, new_target: Target) -> list[Outcome]:
+    old, new = _without(patches, Release.unpatched(old_target)), Release.unpatched(new_target)
+    outcomes: list[Outcome] = []
+    with progress.task("Merging", total=len(patches)) as advance, paused_gc():
+        for patch in patches:
+            outcome = _with_needs(_carry(patch, old, new), outcomes)
+            outcomes.append(outcome)
+            old = old.with_edits(_after(outcome.on_old))
+            if outcome.state == "carried":
+                new = new.with_edits(_after(outcome.on_new))
+            advance()
+    return outcomes
+
+
+def _without(patches: Sequence[Patch], old: Release) -> Release:
+    """OLD without those of the patches that another tool has put into it."""
+    for patch in reversed(patches):
+        for site in reversed(patch.sites):
+            undone = (unmake(variant, old.read) for variant in site.variants)
+            if not site.fixed_if and (before := next(filter(None, undone), None)):
+                old = old.with_edits(before)
+    return old
+
+
+def _carry(patch: Patch, old: Release, new: Release) -> Outcome:
+    there, here = old.judge(patch), new.judge(patch)
+    if not there.fits or there.state != "applies":
+        return _without_a_base(there, here)
+    merged = _merge_sites(patch, old, new)
+    changes = _changes(merged.edits, new)
+    problems = merged.conflicts or [
+        *filter(None, (new.compiler.problem(*c) for c in changes.items()))
+    ]
+    notes = (*patch.notes, *dict.fromkeys(merged.notes))
+    outcome = Outcome(patch, "conflict", there.changes, changes, False, tuple(problems), notes)
+    if problems:
+        return outcome
+    if not changes:
+        return outcome._replace(state="upstream")
+    doubts = suspects(old, there.changes, new, changes)
+    return outcome._replace(
+        state="suspect" if doubts else "carried",
+        fits_as_it_is=here.state == "applies" and _changes(_after(here.changes), new) == changes,
+        problems=tuple(doubts),
+    )
+
+
+def _without_a_base(there: Status, here: Status) -> Outcome:
+    """A patch that changes nothing in OLD cannot be merged, only judged as it is."""
+    patch, notes = here.patch, (f"on OLD its state is {there.state}, so it was not merged",)
+    if here.fits:
+        state: State = "carried" if here.state == "applies" else "upstream"
+        return Outcome(patch, state, {}, here.changes, True, notes=notes)
+    problems = [each._replace(message=f"on OLD, {each.message}") for each in there.problems]
+    return Outcome(patch, "conflict", {}, {}, False, tuple(problems or here.problems), notes)
+
+
+def _merge_sites(patch: Patch, old: Release, new: Release) -> Merged:
+    total = Merged({}, [], [])
+    for site in sorted(patch.sites, key=lambda site: site.is_support):
+        if site.is_support and not (total.edits or total.conflicts):
+            break
+        part = patch._replace(sites=(site._replace(is_support=False),))
+        before = old.judge(part)
+        merged = _merge_site(site, before.changes, new.judge(part), old, new)
+        total.edits.update(merged.edits)
+        total.conflicts.extend(merged.conflicts)
+        total.notes.extend(merged.notes)
+        old, new = old.after(before), new.with_edits(merged.edits)
+    return total
+
+
+def _merge_site(site: Site, on_old: Changes, here: Status, old: Release, new: Release) -> Merged:
+    """A site with variants or conditions knows NEW better than a merge does, if it fits."""
+    is_plain = not (site.variants[1:] or site.only_if or site.fixed_if)
+    is_absent = here.state == "not-applicable"
+    if not on_old or (here.fits and not is_plain and not is_absent):
+        return Merged(_after(here.changes), [] if is_absent else [*here.problems], [])
+    merged = merge(on_old, old, new)
+    is_there = here.state in ("upstream", "applied")
+    if merged.conflicts and is_there and all(each.path in on_old for each in merged.conflicts):
+        return Merged({}, [], [])
+    if merged.conflicts and is_absent and site.only_if and not _has_moved(site, old, new):
+        what = f"site {site.label}" if site.label else "it"
+        return Merged({}, [], [f"{what} is not needed: no `only-if` holds anywhere in NEW"])
+    return merged
+
+
+def _has_moved(site: Site, old: Release, new: Release) -> bool:
+    """Whether the code that marks the fault may be in another file now."""
+    marks = [test.text for row in site.only_if for test in row if test.verb == "contains"]
+    return not marks or any(
+        mark not in (old.read(path) or b"")
+        for mark in marks
+        for path in new.search(mark.decode(errors="surrogateescape"))
+    )
+
+
+def _with_needs(outcome: Outcome, earlier: list[Outcome]) -> Outcome:
+    """A patch is no further along than those that it needs."""
+    unfinished = [each for each in earlier if each.state in ("suspect", "conflict")]
+    needed = [*_needed_by(outcome.patch, unfinished)]
+    if outcome.state in ("carried", "suspect") and needed:
+        problems = (
+            Problem(f"it needs {each.patch.name}, which was not carried") for each in needed
+        )
+        return outcome._replace(state="suspect", problems=(*outcome.problems, *problems))
+    if outcome.state in ("suspect", "conflict"):
+        below = [e.patch.name for e in unfinished if e.on_old.keys() & outcome.on_old.keys()]
+        notes = (f"it may build on {name}, which was not carried" for name in below)
+        return outcome._replace(notes=(*outcome.notes, *notes))
+    return outcome
+
+
+def _needed_by(patch: Patch, earlier: Sequence[Outcome]) -> Iterator[Outcome]:
+    return (each for each in earlier if any(answers_to(each.patch, n) for n in patch.needs))
+
+
+def _after(changes: Mapping[str, Change]) -> Edits:
+    return {path: change.after for path, change in changes.items()}
+
+
+def _changes(edits: Edits, release: Release) -> Changes:
+    both = {path: Change(release.read(path), after) for path, after in edits.items()}
+    return {path: change for path, change in both.items() if change.before != change.after}

@@ -1,0 +1,103 @@
+"""Take what a patch does to one file apart into steps, each within one definition."""
+
+from __future__ import annotations
+
+import ast
+import textwrap
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from vmend.patching.rebase.source import Name, Scope, Source, parse
+
+
+class Step(NamedTuple):
+    """`old.lines[start:end]` became `patched.lines[new_start:new_end]`."""
+
+    old: Source
+    patched: Source
+    start: int
+    end: int
+    new_start: int
+    new_end: int
+
+    @property
+    def removed(self) -> list[bytes]:
+        return self.old.lines[self.start : self.end]
+
+    @property
+    def added(self) -> list[bytes]:
+        return self.patched.lines[self.new_start : self.new_end]
+
+    @property
+    def scope(self) -> Scope:
+        """The innermost definition of the old file that holds the step."""
+        old, patched = self.old, self.patched
+        owners = [old.owners[at] for at in range(self.start, self.end) if not old.is_filler(at)]
+        if owners:
+            return old.scopes[_common(owners)]
+        lines = range(self.new_start, self.new_end)
+        name = _common([patched.owners[at] for at in lines if not patched.is_filler(at)] or [()])
+        return next(
+            scope
+            for scope in reversed(old.scopes.values())
+            if scope.start < self.start < scope.end or name[: len(scope.name)] == scope.name
+        )
+
+    def by_line(self) -> list[Step]:
+        """Smaller steps, for a long statement of which NEW changed other lines."""
+        matcher = SequenceMatcher(None, self.removed, self.added, autojunk=False)
+        old, new = self.start, self.new_start
+        return [
+            Step(self.old, self.patched, old + a, old + b, new + c, new + d)
+            for tag, a, b, c, d in matcher.get_opcodes()
+            if tag != "equal"
+        ]
+
+
+def statements_of(lines: list[bytes]) -> list[ast.stmt] | None:
+    """None unless the lines are whole statements."""
+    tree = parse(textwrap.dedent(b"".join(lines).decode(errors="replace")).encode())
+    return tree.body if tree else None
+
+
+def steps_between(old: Source, patched: Source) -> Iterator[Step]:
+    """Whole statements are compared, each only with those of the same definition."""
+    shared = old.scopes.keys() & patched.scopes.keys()
+    (old_starts, old_keys), (starts, keys) = _keyed(old, shared), _keyed(patched, shared)
+    for tag, a, b, c, d in SequenceMatcher(None, old_keys, keys, autojunk=False).get_opcodes():
+        if tag != "equal":
+            yield from _split(
+                Step(old, patched, old_starts[a], old_starts[b], starts[c], starts[d])
+            )
+
+
+def _keyed(source: Source, shared: set[Name]) -> tuple[list[int], list[tuple[Name | None, bytes]]]:
+    spans = [*source.spans(0, len(source.lines))]
+    owners = (source.owners[start] for start, _ in spans)
+    keys = [
+        (owner if owner in shared else None, source.text(*span))
+        for owner, span in zip(owners, spans, strict=True)
+    ]
+    return [*(start for start, _ in spans), len(source.lines)], keys
+
+
+def _split(step: Step) -> Iterator[Step]:
+    """Cut new definitions off the end of a step that begins in the function before them."""
+    patched = step.patched
+    for name, start, end in patched.scopes.values():
+        if name not in step.old.scopes and step.new_start <= start and end <= step.new_end:
+            while start > step.new_start and patched.is_filler(start - 1):
+                start -= 1
+            head = step._replace(new_end=start)
+            if len(head.scope.name) >= len(name) and (start > step.new_start):
+                yield head
+                step = step._replace(start=step.end, new_start=start)
+            break
+    yield step
+
+
+def _common(names: list[Name]) -> Name:
+    first, last = min(names), max(names)
+    pairs = enumerate(zip(first, last, strict=False))
+    return first[: next((at for at, (a, b) in pairs if a != b), len(first))]
