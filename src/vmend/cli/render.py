@@ -60,6 +60,8 @@ def _print_setting(report: Report) -> None:
     if report.vllm:
         patches = f", patched with {', '.join(report.patches)}" if report.patches else ""
         say_wrapped(["  vLLM     "], report.vllm + patches)
+    if report.baked:
+        say_wrapped(["  baked    "], ", ".join(report.baked))
     if report.gpu:
         card = f"{report.gpu_name} ({report.gpu})" if report.gpu_name else report.gpu
         say_wrapped(["  GPU      "], card + _CARD_REASONS.get(report.gpu_source or "", ""))

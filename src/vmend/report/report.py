@@ -34,6 +34,7 @@ class Report:
     ranks: tuple[RankWeights, ...] = ()
     not_checked: tuple[str, ...] = ()
     static: bool = False
+    baked: tuple[str, ...] = ()  # the patches that `vmend patch apply` wrote into this vLLM
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -75,6 +76,7 @@ class Report:
             "gpu_name": self.gpu_name,
             "gpu_source": self.gpu_source,
             "patches": [*self.patches],
+            "baked": [*self.baked],
             "verdict": self.verdict,
             "complete": self.complete,
             "stages": dict(self.stages),

@@ -138,6 +138,7 @@ class Checker:
             gpu=self.card.capability,
             gpu_name=self.card.name,
             gpu_source=self.card.source,
+            baked=self._rehearsals.baked if self._rehearsals else (),
         )
 
     def _observe(self, subject: Subject, doing: str) -> Report:

@@ -8,6 +8,7 @@ from vmend.deployment import Deployment
 from vmend.installs import find_install
 from vmend.knowledge.cards import Card
 from vmend.patching import load_patches, overlay_environment
+from vmend.patching.baking import baked_names
 from vmend.rehearsal.client import Rehearser
 from vmend.rehearsal.protocol import Request
 from vmend.report.finding import Typed
@@ -20,6 +21,7 @@ _MOST_KEPT = 6  # each holds an imported vLLM, at about 1 GB
 class Rehearsals:
     def __init__(self, spec: str | None, card: Card) -> None:
         self.vllm, self._card = find_install(spec), card
+        self.baked = baked_names(self.vllm.package)
         self._workers: dict[object, Rehearser] = {}
 
     def close(self) -> None:
