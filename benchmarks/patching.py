@@ -1,16 +1,19 @@
-"""What the overlay adds to a start and to importing vLLM, and how long `status` takes."""
+"""What the overlay adds to a start and to importing vLLM, and how long the commands take."""
 
 import os
 import random
 import re
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from benchmarks.ratios import VMEND, Ratio, run
+from benchmarks.ratios import VMEND, Ratio, best_time, run
 from vmend.installs import Install, find_install
+from vmend.knowledge.releases import NEWEST
 from vmend.patching import catalogue, overlay
 from vmend.patching.core.model import Change
+from vmend.patching.core.patchfile import parse_patch
 from vmend.patching.diffing import unified_diff
 
 RELEASE = "0.24.0"
@@ -73,6 +76,19 @@ def measure(scratch: Path) -> Iterator[Ratio]:
     judged = run(status, repeat=5)
     assert judged.stdout.count("applies") == 100
     yield Ratio("`vmend patch status` of 100 patches", judged.seconds, 0.5, "0.5 s", target=1)
+
+    words = ["--from", engine.python, "--vllm", find_install(NEWEST).python, "-o", scratch / "out"]
+    rebased = run([VMEND, "patch", "rebase", scratch / "patches", *words], statuses=(0, 1))
+    name = f"`vmend patch rebase` of those onto {NEWEST}"
+    yield Ratio(name, rebased.seconds, judged.seconds, "their `status`")
+
+    short, long = (best_time(partial(parse_patch, _list_of(n), "p")) for n in (10_000, 100_000))
+    yield Ratio("reading a hunk of 100,000 lines", long, short, "one of 10,000", target=15)
+
+
+def _list_of(rows: int) -> bytes:
+    """A new file whose lines look like the items of a list, which may also end a hunk."""
+    return unified_diff({"table.json": Change(None, b" 1,\n" * rows)})
 
 
 def _hundred_patches(engine: Install, scratch: Path) -> Path:

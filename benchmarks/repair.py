@@ -8,7 +8,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from benchmarks.ratios import VMEND, Ratio, Usage, run
+from benchmarks.ratios import VMEND, Ratio, Usage, best_time, run
+from vmend.checkpoint.formats.base import Place
+from vmend.checkpoint.formats.modelopt import ModelOpt
 
 HIDDEN = 4096
 LAYERS = 10  # with the embedding, 4.0 GB; the head is 434 MB
@@ -97,7 +99,20 @@ def _race(commands: Sequence[Sequence[str | Path]], out: Path, repeat: int) -> l
     return [min(usages, key=lambda usage: usage.seconds) for usages in runs]
 
 
+def _excluding(layers: int) -> float:
+    """The time to exclude every other layer of an FP8 model."""
+    config = {"quantization_config": {"quant_method": "modelopt", "quant_algo": "FP8"}}
+    linears = [name.removesuffix(".weight") for name in _layer("", HIDDEN) if "_proj" in name]
+    stored = {f"model.layers.{n}.{name}": n % 2 == 0 for n in range(layers) for name in linears}
+    place = Place("config.json", ("quantization_config",))
+    modules = [name for name, is_quantized in stored.items() if not is_quantized]
+    return best_time(lambda: ModelOpt({"config.json": config}, place, stored).exclude(modules))
+
+
 def measure(scratch: Path) -> Iterator[Ratio]:
+    name = "excluding half of 2,000 layers"
+    yield Ratio(name, _excluding(2000), _excluding(200), "half of 200", target=15)
+
     model, head, out = _write_inputs(scratch)
     graft = [VMEND, "graft", model, "--head-from", head, "-o", out]
     link = ["sh", "-c", 'cp -rl "$0" "$2" && cp "$1" "$2" && sync "$2"/* "$2"', model, head, out]

@@ -147,6 +147,13 @@ def test_a_change_follows_its_code(rebase, case):
             assert text_of(path) == (changed(text, SCALE, HALVED) if path in places else text)
 
 
+def test_one_platform_s_patch_stays_on_that_platform(rebase):
+    patch = diff("m/amd/layer.py", LAYER, layer(SCALE, HALVED))
+    old = {"layer.py": None, "m/amd/layer.py": LAYER}
+    [document] = rebase({"m/cpu/layer.py": LAYER}, old, p=patch)
+    assert (document["state"], document["files"]) == ("carried", ["vllm/m/amd/layer.py"])
+
+
 def test_a_reformatted_statement_is_known_again(rebase):
     new = layer(SCALE, SPREAD, '"a layer of {self.heads} heads"', "'a layer of {self.heads} heads'")
     assert states(rebase({"layer.py": new}, p=patch_of(SCALE, HALVED, "a layer", "one"))) == [
@@ -223,6 +230,11 @@ CONFLICTS = {
     "the line is gone": ({"layer.py": layer(SCALE, "")}, {}),
     "the file is gone, and an old twin is not": ({"layer.py": None}, {"twin.py": LAYER}),
     "the class is in two files": ({"layer.py": None, "a.py": LAYER, "b.py": LAYER}, {}),
+    "it was renamed, and another file has the old name": ({"layer.py": TWIN, "b.py": LAYER}, {}),
+    "it gave way to an old twin, and a new model copied it": (
+        {"layer.py": "from vllm.twin import Layer\n", "b.py": LAYER},
+        {"twin.py": LAYER},
+    ),
     "one platform's copy differs": ({"m/nvidia/layer.py": THIRD}, {}),
     "the lines are there twice": (
         {
@@ -258,6 +270,8 @@ def test_a_block_that_new_made_longer_is_not_cut(rebase):
 
 # An added line, the files of NEW, and what the report must name.
 SUSPECTS = [
+    ("self.heads = 1", {"layer.py": LAYER.replace("self.heads", "self.n")}, "self.heads"),
+    ("hidden.apply(clamp=True)", {"ops.py": OPS.replace("clamp", "clip")}, "clamp"),
     ("print(self.heads)", {"layer.py": LAYER.replace("self.heads", "self.n")}, "self.heads"),
     ("self.heads += 1", {"layer.py": LAYER.replace("self.heads", "self.n")}, "self.heads"),
     ("print(self.config.window)", {"config.py": CONFIG.replace("window", "span")}, "window"),
@@ -295,6 +309,7 @@ BASE = "class Base:\n    window: int\n\n\n" + changed(
     CONFIG, "Config", "Config(Base)", "    window: int\n", ""
 )
 SOUND = [
+    ("self.window = self.ours = 1", {"config.py": CONFIG.replace("window", "span")}),
     ("print(self.config.window)", {"config.py": BASE}),
     ("print(self.training, hidden.shape)", {"config.py": BASE}),
     ("from vllm.ops import shift", {"ops.py": "from vllm.k import *\n", "k.py": OPS}),

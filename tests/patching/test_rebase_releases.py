@@ -52,19 +52,24 @@ def test_a_name_that_the_new_home_lacks_is_named(rebase, engine):
     assert "`default_weight_loader`" in document["problems"][0]["message"]
 
 
-@pytest.mark.parametrize("name", ["draft-head-precision", "placeholder-quant-method"])
-def test_a_merge_agrees_with_the_catalogue_s_own_variants(rebase, engine, tmp_path, name):
-    """Each file of the entry, as a plain diff for 0.24.0, is carried as the entry has it."""
-    [status] = judge(load_patches([name]), engine("0.24.0").package)
-    document = rebase(diff_of_stack([status]).decode())
-    wanted = results(name, engine)
-    if document["state"] == "carried":
-        assert results(tmp_path / "out", engine) == wanted
-        return
-    disputed = {problem["path"] for problem in document["problems"]}
-    merged = tmp_path / "out/unfinished/p/merged"
-    agreed = {path for path in wanted if f"vllm/{path}" not in disputed}
-    assert agreed and all((merged / "vllm" / p).read_bytes() == wanted[p] for p in agreed)
+def as_plain_diff(name, engine):
+    return diff_of_stack(judge(load_patches([name]), engine("0.24.0").package)).decode()
+
+
+def test_a_merge_gives_what_the_catalogue_s_entry_does(rebase, engine, tmp_path):
+    assert rebase(as_plain_diff("placeholder-quant-method", engine))["state"] == "carried"
+    assert results(tmp_path / "out", engine) == results("placeholder-quant-method", engine)
+
+
+def test_the_only_conflict_is_where_the_catalogue_needs_another_variant(rebase, engine, tmp_path):
+    document = rebase(as_plain_diff("draft-head-precision", engine))
+    rewritten = "model_executor/layers/vocab_parallel_embedding.py"
+    assert {problem["path"] for problem in document["problems"]} == {f"vllm/{rewritten}"}
+    merged, wanted = (
+        tmp_path / "out/unfinished/p/merged/vllm",
+        results("draft-head-precision", engine),
+    )
+    assert [p for p in wanted if (merged / p).read_bytes() != wanted[p]] == [rewritten]
 
 
 def test_vllm_s_own_fix_is_upstream(rebase, engine):

@@ -10,12 +10,14 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from vmend.patching.rebase.placing import Doubt
 from vmend.patching.rebase.release import Release
 from vmend.patching.rebase.source import Name, Scope, Source
 from vmend.patching.rebase.steps import Step
+from vmend.patching.rebase.symbols import Place, Symbols
 
 # From 0.34.0 vLLM keeps one copy of a model for each of these, and imports the card's.
 _PLATFORMS = {"nvidia", "amd", "xpu", "cpu", "tpu"}
@@ -24,6 +26,7 @@ _DEFINES = r"^[ \t]*(?:(?:class|def|async def) %s\b|%s *[:=])"
 _UNDER_ITS_NAME, _UNDER_ANOTHER = 0.5, 0.8
 _CLEARLY_NEARER = 0.25
 _MOST_CLUES = 4
+_COMMON = 40  # text that this many files hold is no clue
 
 
 class Gone(Doubt):
@@ -60,13 +63,12 @@ class Follower:
         clues = {unit.key for unit in units if not unit.is_comment}
         if not scope.name or not clues or not clues.isdisjoint(_keys(new, home.scope)):
             return None
-        text = new.text(home.scope.start, home.scope.end)
-        outer = new.text(*new.scopes[home.scope.name[:1]][1:])
+        used = _words(new, home.scope) - {home.scope.name[-1]}
+        named = _words(new, new.scopes[home.scope.name[:1]])
         found = [
             each
             for each in self._newcomers(old.lines[units[0].start : units[-1].end])
-            if each.scope.name[-1] != home.scope.name[-1] and _mentions(text, each.scope.name[-1])
-            if not each.scope.name[1:] or _mentions(outer, each.scope.name[0])
+            if each.scope.name[-1] in used and each.scope.name[0] in named
             if _kind(self._new.source(each.path), each.scope) == b"def"
             if clues.issubset(_keys(self._new.source(each.path), each.scope))
         ]
@@ -81,13 +83,29 @@ class Follower:
             if path != self._path and (scope := self._new.source(path).scopes.get(name))
             if name not in self._old.source(path).scopes
         ]
-        alike = [home for home in namesakes if self._likeness(name, home) >= _UNDER_ITS_NAME]
-        copies = [home for home in namesakes if _family(home.path) and self._is_copy(name, home)]
+        ours = _family(self._path)
+        copies = [
+            home
+            for home in namesakes
+            if (theirs := _family(home.path)) and (ours is None or ours[1] == theirs[1])
+            if self._is_copy(name, home)
+        ]
         if stayed := self._new.source(self._path).scopes.get(name):
             return [Home(self._path, stayed), *copies]
+        moved = [
+            home
+            for home in namesakes
+            if home not in copies and self._likeness(name, home) >= _UNDER_ITS_NAME
+        ]
+        # If the old file now imports the name, that says where the definition went.
+        imported = Symbols(self._new).lookup(name[0], Place(self._path))
+        if isinstance(imported, Place):
+            return copies + [home for home in moved if home.path == imported.path]
+        moved = [home for home in moved if self._is_unique(name) or self._company(name, home)]
         if copies:
-            return _one_or_each(copies) + _one_or_each([h for h in alike if h not in copies])
-        return _one_or_each(alike or self._lookalikes(name))
+            return _one_or_each(copies) + _one_or_each(moved)
+        others = [home for home in self._lookalikes(name) if home.scope.name != name]
+        return _one_or_each(moved + [h for h in others if not moved or h.path == self._path])
 
     def _inner(self, name: Name) -> list[Home]:
         homes: list[Home] = []
@@ -97,8 +115,8 @@ class Follower:
                 homes.append(Home(outer.path, scope))
                 continue
             # It was renamed, or moved to a base class or a function that the class now names.
-            text = new.text(outer.scope.start, outer.scope.end)
-            near = [h for h in self._lookalikes(name) if _mentions(text, h.scope.name[0])]
+            named = _words(new, outer.scope)
+            near = [h for h in self._lookalikes(name) if h.scope.name[0] in named]
             near = [h for h in near if h.path == outer.path] or near
             if not near:
                 return []
@@ -107,13 +125,19 @@ class Follower:
 
     def _is_copy(self, name: Name, home: Home) -> bool:
         """Whether a platform's namesake stands for this definition, and not for another's."""
-        others = (p for p in self._old.search(name[0].rstrip("'"), _DEFINES) if p != self._path)
-        is_class = _kind(self._source, self._source.scopes[name]) == b"class"
-        if is_class and not any(name in self._old.source(path).scopes for path in others):
+        if _kind(self._source, self._source.scopes[name]) == b"class" and self._is_unique(name):
             return True
-        ours = {each for each in self._source.scopes if len(each) == 1} - {name}
-        shared = ours & self._new.source(home.path).scopes.keys()
-        return 2 * len(shared) >= len(ours) and self._likeness(name, home) >= _UNDER_ITS_NAME
+        return self._company(name, home) >= 0.5 and self._likeness(name, home) >= _UNDER_ITS_NAME
+
+    def _is_unique(self, name: Name) -> bool:
+        others = (p for p in self._old.search(name[0].rstrip("'"), _DEFINES) if p != self._path)
+        return not any(name in self._old.source(path).scopes for path in others)
+
+    def _company(self, name: Name, home: Home) -> float:
+        """The share of the file's other classes and functions that are in the same new file."""
+        scopes = self._source.scopes
+        ours = {n for n in scopes if len(n) == 1 and n != name and _kind(self._source, scopes[n])}
+        return len(ours & self._new.source(home.path).scopes.keys()) / len(ours) if ours else 1
 
     def _files(self) -> list[str]:
         if self._new.read(self._path) is not None:
@@ -145,7 +169,7 @@ class Follower:
         return [home for home in found if found[home] > least or _family(home.path)]
 
     def _newcomers(self, lines: list[bytes]) -> Iterator[Home]:
-        """The definitions that only NEW has, in the files that share a long word with `lines`."""
+        """The definitions that only NEW has, in the files that share a rare text with `lines`."""
         stripped = {line.strip().decode(errors="surrogateescape") for line in lines}
         words = {word for line in stripped for word in re.findall(r"[\w.]+", line)}
         clues = [
@@ -153,9 +177,11 @@ class Follower:
             for texts in (stripped, words)
             for clue in sorted(texts, key=lambda text: (-len(text), text))[:_MOST_CLUES]
         ]
-        hits = Counter(path for clue in clues for path in self._new.search(clue))
+        sightings = ([*islice(self._new.search(clue), _COMMON)] for clue in clues)
+        rare = [paths for paths in sightings if 0 < len(paths) < _COMMON]
+        hits = Counter(path for paths in (*rare, [self._path]) for path in paths)
         for path, count in hits.items():
-            is_likely = 2 * count >= len(clues) or path == self._path
+            is_likely = 2 * count >= len(rare) or path == self._path
             if is_likely and self._old.read(path) != self._new.read(path):
                 known = self._old.source(path).scopes
                 scopes = self._new.source(path).scopes.values()
@@ -180,8 +206,8 @@ def _kind(source: Source, scope: Scope) -> bytes:
     return found[1] if found else b""
 
 
-def _mentions(text: bytes, name: str) -> bool:
-    return bool(re.search(rb"\b%s\b" % re.escape(name.encode()), text))
+def _words(source: Source, scope: Scope) -> set[str]:
+    return set(re.findall(r"\w+", source.text(scope.start, scope.end).decode(errors="replace")))
 
 
 def _family(path: str) -> tuple[str, str] | None:

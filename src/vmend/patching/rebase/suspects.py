@@ -12,8 +12,13 @@ from vmend.patching.rebase.source import FUNCTIONS, source_of
 from vmend.patching.rebase.steps import steps_between
 from vmend.patching.rebase.symbols import Place, Symbols
 
-_DEFINED = r"(?:def %s\(|\.%s *(?::[^=\n]+)?=[^=]|^[ \t]+%s *:[ \t]*\w)"
-_MENTIONED = r"""(?:[.]%s\b|def %s\(|\b%s *[:=]|["']%s["'])"""
+_OF_A_CLASS = r"def %s\(|^    %s *[:=].*[^,\n]$"
+# How vLLM's source defines an attribute or a keyword, and how it otherwise mentions one.
+_DEFINES = {
+    "attribute": rf"{_OF_A_CLASS}|\.%s *(?::[^=\n]+)?=[^=]",
+    "keyword": r"^\s+%s *:|\bdef \w+\((?:[^()]*[\s,])?%s\b",
+}
+_MENTIONS = {"attribute": rf"""{_OF_A_CLASS}|\.%s\b|["']%s["']""", "keyword": r"\b%s\b"}
 
 
 class _Use(NamedTuple):
@@ -23,6 +28,7 @@ class _Use(NamedTuple):
     exists: bool | None  # None where the source does not tell
     path: str
     line: int
+    is_set: bool
 
 
 def suspects(
@@ -35,9 +41,9 @@ def suspects(
     problems: dict[tuple[str, str, str], Problem] = {}
     for use in _uses(new, on_new):
         key = use.kind, use.text
-        if use.exists or key not in before or (use.path, *key) in problems:
+        if (use.exists and not use.is_set) or key not in before or (use.path, *key) in problems:
             continue
-        if (use.exists is False and before[key]) or _has_vanished(use, old, new, on_new):
+        if (use.exists is False and before[key]) or _has_vanished(use, old, new, on_old):
             why = f"the {use.kind} `{use.text}` is in OLD, but not in NEW"
             line = source_of(use.path, on_new[use.path].after or b"").lines[use.line - 1]
             found = (line.rstrip().decode(errors="replace"),)
@@ -47,10 +53,13 @@ def suspects(
 
 def _has_vanished(use: _Use, old: Release, new: Release, changes: Mapping[str, Change]) -> bool:
     """For an object of unknown class: OLD defined the word, and NEW has it nowhere."""
-    if use.word is None or any(new.search(use.word, _MENTIONED)):
+    if use.word is None or any(new.search(use.word, _MENTIONS[use.kind])):
         return False
-    patched = new.with_edits({path: change.after for path, change in changes.items()})
-    return any(old.search(use.word, _DEFINED)) and not any(patched.search(use.word, _DEFINED))
+    definers = {*old.search(use.word, _DEFINES[use.kind])}
+    if use.is_set:  # setting it raises nothing, but nothing in NEW reads it
+        return not changes.keys().isdisjoint(definers)
+    patched = old.with_edits({path: change.after for path, change in changes.items()})
+    return bool(definers) and definers.issuperset(patched.search(use.word, _DEFINES[use.kind]))
 
 
 def _uses(release: Release, changes: Mapping[str, Change]) -> Iterator[_Use]:
@@ -63,7 +72,8 @@ def _uses(release: Release, changes: Mapping[str, Change]) -> Iterator[_Use]:
         added = {at + 1 for step in steps for at in range(step.new_start, step.new_end)}
         for node, place in _nodes(patched.tree, Place(path), added):
             for kind, text, word, exists, line in _uses_in(node, place, symbols):
-                yield _Use(kind, text, word, exists, path, line)
+                is_set = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+                yield _Use(kind, text, word, exists, path, line, is_set)
 
 
 def _nodes(parent: ast.AST, place: Place, lines: set[int]) -> Iterator[tuple[ast.AST, Place]]:

@@ -115,7 +115,7 @@ class Symbols:
         node = called.nesting[-1]
         if isinstance(node, FUNCTIONS):
             names = [each.arg for each in (*node.args.args, *node.args.kwonlyargs)]
-            return keyword in names or (None if node.args.kwarg else False)
+            return keyword in names or node.args.kwarg is not None
         lineage = [*self._lineage(called, 0)]
         for each in lineage:
             if found := bindings_of(each.nesting[-1]).get("__init__"):
