@@ -82,6 +82,7 @@ def test_what_only_looks_like_a_secret_stays(monkeypatch):
     )
     command = Command((*words, "--api-key", "model"))
     assert command.shown[:3] == words
+    assert Command(("--allow-credentials", "m")).without_secrets() == ("--allow-credentials", "m")
     assert command.hide("name of model.safetensors") == "name of model.safetensors"
 
 

@@ -19,8 +19,10 @@ _SECRET_NAME = re.compile(
     r"(key|token|password|passwd|secret|authorization|credentials?)$",
     re.IGNORECASE,
 )
-_SPECIAL_TOKEN = re.compile(
+# A tokenizer's special tokens, and vLLM's switch for CORS.
+_HARMLESS_NAME = re.compile(
     r"(^|[-_.])(bos|eos|pad|unk|sep|cls|mask|image|video|audio|start|end|per|from)[-_]token$"
+    r"|allow[-_]credentials$"
 )
 # Secrets inside a longer text: in a URL's user part or query, and in JSON or a Python dict.
 _EMBEDDED = (
@@ -48,10 +50,13 @@ class Command:
             words[at] = self.argv[at].removesuffix(secret) + HIDDEN
         return tuple(words)
 
+    @property
+    def shown_env(self) -> dict[str, str]:
+        return {n: HIDDEN if _is_secret(n) else _hide_embedded(v) for n, v in self.env.items()}
+
     def __str__(self) -> str:
         """The command as one shell-quoted line, with `***` for each secret."""
-        shown = {n: HIDDEN if _is_secret(n) else _hide_embedded(v) for n, v in self.env.items()}
-        assignments = (f"{name}={_quote(value)}" for name, value in shown.items())
+        assignments = (f"{name}={_quote(value)}" for name, value in self.shown_env.items())
         return " ".join([*assignments, *map(_quote, self.shown)])
 
     def __repr__(self) -> str:
@@ -123,7 +128,7 @@ def _setting(flag: str) -> str:
 
 
 def _is_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name)) and not _SPECIAL_TOKEN.search(name)
+    return bool(_SECRET_NAME.search(name)) and not _HARMLESS_NAME.search(name)
 
 
 def _embedded(text: str) -> Iterator[re.Match[str]]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ...errors import InputError
 from .model import Hunk
+from .rows import USUAL_CONTEXT, count_context, count_sides, is_cut
 
 _MARKS = (b" ", b"+", b"-", b"\\")
 _RANGES = re.compile(rb"@@+ *-(\d+)(?:,(\d+))? +\+(\d+)(?:,(\d+))? *@@")
@@ -23,7 +24,6 @@ _GIT_HEADER = re.compile(
 )
 _LIST_OR_RULE = re.compile(rb"[-+] \S|-{3,}\s*$")
 _GIT_VERSION = re.compile(rb"\d+\.\d+")
-_USUAL_CONTEXT = 3
 _CUT_IN_HEADER = "the file ends before this diff's first hunk; is it cut short?"
 _MAIL_START = re.compile(rb"From [0-9a-f]{40}|commit [0-9a-f]{7}")
 
@@ -174,7 +174,7 @@ class DiffReader:
         ranges = _RANGES.match(self.take())
         counts = (int(ranges[2] or 1), int(ranges[4] or 1)) if ranges else None
         rows = self._rows(counts, saved_with_crlf)
-        if _count(rows) != counts:
+        if count_sides(rows) != counts:
             self._refuse_cut_hunk(rows, counts)
             # A line without its mark ends a hunk early. The changes after it must not be lost.
             if not self.peek().startswith(b"```") and self._changes_follow():
@@ -184,7 +184,7 @@ class DiffReader:
             self._is_counted = True
         old = tuple(row[1:] for row in rows if row[:1] != b"+")
         new = tuple(row[1:] for row in rows if row[:1] != b"-")
-        lead, trail = _context(rows)
+        lead, trail = count_context(rows)
         if not ranges:
             return Hunk(old, new, lead, trail, None, None)
         return Hunk(old, new, lead, trail, _index(ranges[1], old), _index(ranges[3], new))
@@ -206,9 +206,9 @@ class DiffReader:
                 blanks = blanks + 1 if is_blank else 0
             elif rows:
                 rows[-1] = rows[-1].removesuffix(b"\n")
-        lead, trail = _context(rows) if blanks else (0, 0)
+        lead, trail = count_context(rows) if blanks else (0, 0)
         for spare in range(blanks):
-            if (old - spare, new - spare) == counts and trail - spare <= max(lead, _USUAL_CONTEXT):
+            if (old - spare, new - spare) == counts and trail - spare <= max(lead, USUAL_CONTEXT):
                 break
             rows.pop()
         return rows
@@ -240,10 +240,10 @@ class DiffReader:
     def _refuse_cut_hunk(self, rows: list[bytes], counts: tuple[int, int] | None) -> None:
         if all(row[:1] == b" " for row in rows):
             raise self.error("this hunk changes nothing; is the file cut short?", -1)
-        is_short = counts is not None and sum(_count(rows)) < sum(counts)
+        is_short = counts is not None and sum(count_sides(rows)) < sum(counts)
         if is_short and self.done and self._ends_mid_line and rows[-1][:1] != b" ":
             raise self.error("the file ends in the middle of a hunk", -1)
-        if counts and self.done and _is_cut(rows, counts, self._is_counted and not self.miscounted):
+        if counts and self.done and is_cut(rows, counts, self._is_counted and not self.miscounted):
             self.cut = self.error(
                 "the file ends in the middle of a hunk; if nothing is missing, correct the line "
                 "counts of the last `@@` line, or remove them",
@@ -251,34 +251,11 @@ class DiffReader:
             )
 
 
-def _is_cut(rows: list[bytes], counts: tuple[int, int], trusts_counts: bool) -> bool:
-    """Whether a last hunk has lost its end. It may also have been counted wrongly by hand."""
-    fewest, most = sorted(stated - seen for stated, seen in zip(counts, _count(rows), strict=True))
-    lead, trail = _context(rows)
-    if fewest < 0 or fewest == most < _USUAL_CONTEXT:  # editors strip blank lines from the end
-        return False
-    if not trail:
-        return True
-    # A hunk that lost a change lost its closing context too.
-    return fewest >= _USUAL_CONTEXT and (trusts_counts or trail not in (lead, _USUAL_CONTEXT))
-
-
 def _promises_hunks(fields: dict[str, bytes]) -> bool:
     """Whether the lines after `diff --git` describe a change of text, or nothing at all."""
     is_binary = "Binary files" in fields or "GIT binary" in fields
     is_empty = b"e69de29" in fields.get("index", b"")  # git's name for an empty file
     return not fields or ("index" in fields and not is_binary and not is_empty)
-
-
-def _count(rows: list[bytes]) -> tuple[int, int]:
-    marks = b"".join(row[:1] for row in rows)
-    return len(marks) - marks.count(b"+"), len(marks) - marks.count(b"-")
-
-
-def _context(rows: list[bytes]) -> tuple[int, int]:
-    """How many lines stand before the first change, and after the last."""
-    marks = b"".join(row[:1] for row in rows)
-    return len(marks) - len(marks.lstrip()), len(marks) - len(marks.rstrip())
 
 
 def _index(number: bytes, lines: tuple[bytes, ...]) -> int:
