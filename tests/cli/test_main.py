@@ -10,6 +10,7 @@ import pytest
 
 import vmend
 from vmend.cli import COMMANDS, explain, main, options
+from vmend.deployment import Deployment
 
 VMEND = [sys.executable, "-m", "vmend"]
 
@@ -20,7 +21,8 @@ def test_help_and_version_import_nothing():
         "main(['--version']); print(*sorted(set(sys.modules) - before))"
     )
     *_, version, imported = subprocess.check_output([sys.executable, "-c", script]).splitlines()
-    assert (version.decode(), imported) == (f"vmend {vmend.__version__}", b"vmend vmend.cli")
+    assert version.decode() == f"vmend {vmend.__version__}"
+    assert imported == b"vmend vmend.cli vmend.version"
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -75,7 +77,8 @@ def test_flags_that_are_not_ours_pass_unchanged_and_in_order():
     options.add_json(parser)
     theirs = ["--gpu-memory-utilization", "0.9", "--gp", "-hf", "-sc", '{"a": 1}', "--js", "x"]
     argv = [*theirs[:2], "--gpu=b200", "m", *theirs[2:], "--json", "--", "--gpu", "t4", "--help"]
-    chosen, deployment = options.parse_with_vllm_flags(parser, argv)
+    chosen, words = options.split_vllm_flags(parser, argv)
+    deployment = Deployment.from_command(words)
     assert (chosen.gpu, chosen.json, deployment.model) == ("b200", True, "m")
     assert deployment.args == (*theirs, "--gpu", "t4", "--help")
 

@@ -71,6 +71,8 @@ def publishable(value: Any) -> Any:
     The record is published with the model. The digest still tells two folders of one name apart.
     """
     if isinstance(value, dict):
+        if isinstance(args := value.get("args"), list):  # release 1 knew fewer kinds of secret
+            value = {**value, "args": [*Command(tuple(map(str, args))).without_secrets()]}
         return {key: each if key == "tensors" else publishable(each) for key, each in value.items()}
     if isinstance(value, list):
         return [publishable(each) for each in value]
