@@ -182,7 +182,7 @@ def test_a_miswritten_compose_command_fails_the_check(check, corpus, tmp_path):
 
 def test_a_compose_file_in_the_place_of_the_model(tmp_path, capsys):
     assert main(["check", str(write(tmp_path / "compose.yaml", {}))]) == 2
-    assert "with --compose" in capsys.readouterr().err
+    assert "with --from" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

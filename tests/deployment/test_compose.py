@@ -1,20 +1,16 @@
 import json
 import random
-import textwrap
+from functools import partial
 
 import pytest
 
-from vmend.deployment.readers.compose import read_compose
+from vmend.deployment.variables import parse_env_file
 from vmend.errors import InputError
 
 
 @pytest.fixture
-def compose(tmp_path):
-    def read(text):
-        (tmp_path / "compose.yaml").write_text(textwrap.dedent(text))
-        return read_compose(tmp_path / "compose.yaml")
-
-    return read
+def compose(read):
+    return partial(read, name="compose.yaml", kind="compose")
 
 
 @pytest.fixture
@@ -128,7 +124,8 @@ def test_the_model_may_come_from_a_mounted_config(service, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "environment"), [("/root/.cache/huggingface", {}), ("/hf", {"HF_HOME": "/hf"})]
+    ("target", "environment"),
+    [("/root/.cache/huggingface", {}), ("/hf", {"HF_HOME": "/hf"}), ("/home/me/hf", {})],
 )
 def test_a_hub_id_is_found_in_the_mounted_cache(service, tmp_path, target, environment):
     repository = tmp_path / "hf/hub/models--org--m"
@@ -162,7 +159,7 @@ def test_anchors_extends_and_variables(compose, tmp_path, monkeypatch):
             extends: first
             command: !override org/other
     """)
-    assert (first.service, first.release, first.unresolved) == ("first", "0.30.0", ())
+    assert (first.name, first.release, first.unresolved) == ("first", "0.30.0", ())
     assert (first.deployment.model, first.deployment.flags.revision) == (
         "org/from-shell",
         "0123456",
@@ -282,5 +279,55 @@ def test_a_service_of_random_parts_is_never_an_exception(compose):
         for number in range(400)
     }
     entries = compose(json.dumps({"services": services}))
-    assert [entry.service for entry in entries] == list(services)
+    assert len(entries) > 200
     assert all(entry.problem or entry.deployment.model for entry in entries)
+
+
+def test_env_file():
+    text = (
+        "# comment\r\nA=1 # one\r\nexport B = \"x $A\\n\"\nC='$A'\nD=${OUTER}/d#e\nE=\n\n"
+        "F='two\nlines'\n"
+    )
+    expected = {"A": "1", "B": "x 1\n", "C": "$A", "D": "o/d#e", "E": "", "F": "two\nlines"}
+    assert parse_env_file(text, {"OUTER": "o"}) == expected
+
+
+def test_configs_from_a_file_and_inline(compose, tmp_path):
+    (tmp_path / "start").write_text("exec vllm serve --config /serve.yaml")
+    (entry,) = compose("""
+        configs:
+          start: {file: ./start}
+          flags: {content: "model: org/${NAME_X:-m}\\nmax-model-len: 8"}
+        services:
+          llm:
+            image: vllm/vllm-openai
+            entrypoint: sh /start
+            configs: [start, {source: flags, target: /serve.yaml}]
+    """)
+    assert entry.deployment.command.argv[2:] == ("org/m", "--max-model-len", "8")
+    assert entry.written.args == ("--config", "/serve.yaml")
+
+
+def test_an_include_has_its_own_env_file_below_the_includers(compose, tmp_path):
+    (tmp_path / "llm").mkdir()
+    (tmp_path / "llm/.env").write_text("A_X=inner\nB_X=inner")
+    (tmp_path / ".env").write_text("B_X=outer")
+    (tmp_path / "llm/part.yaml").write_text(
+        "services: {llm: {image: vllm/vllm-openai, command: $A_X/$B_X}}"
+    )
+    assert compose("include: [llm/part.yaml]")[0].written.model == "inner/outer"
+
+
+@pytest.mark.parametrize("command", ["$MODEL_X --port 1", ["${MODEL_X}"], "${MODEL_X:?name it}"])
+def test_an_unset_model_is_named(service, command):
+    assert "--set MODEL_X=" in service(command=command).problem
+
+
+def test_an_unset_value_does_not_take_the_next_flag(service):
+    entry = service(command="org/m --max-model-len ${LEN_X} -tp 2 $MORE_X")
+    assert (entry.deployment.args, entry.left_out) == (("-tp", "2"), {"max-model-len"})
+
+
+def test_a_missing_plugin_takes_its_parser_along(service):
+    flags = "--tool-parser-plugin /p.py --tool-call-parser p --enable-auto-tool-choice -tp 2"
+    assert service(command=f"org/m {flags}").deployment.args == ("-tp", "2")

@@ -1,44 +1,47 @@
 """`vmend check`: what vLLM will do with a checkpoint, and why."""
 
 import argparse
-import os
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 
-from vmend.cli import options, render
+from vmend.cli import dry_run, options, render, sources
 from vmend.cli.matrix import print_matrix
 from vmend.cli.terminal import emit, say
-from vmend.deployment import Deployment
 from vmend.deployment.entries import Entry
-from vmend.deployment.readers.batch import read_batch
-from vmend.deployment.words import is_flag
-from vmend.errors import UsageError
 from vmend.rehearsal.cards import choose_card
 from vmend.wording import count
 from vmend.workflows.batch import Outcome, check_entries
+from vmend.workflows.checkers import Settings
 
 
 def main(argv: list[str]) -> int:
     chosen, words = options.split_vllm_flags(_parser(), argv)
-    entries = _entries(chosen, words)
-    settings = list(product(chosen.vllm or [None], chosen.gpu or [None]))
+    vllms, gpus = chosen.vllm or [None], chosen.gpu or [None]
     for gpu in chosen.gpu or ():
         choose_card(gpu)  # reject a typo in any card before the first slow check
+    lists = sources.entries(chosen, words, gpus)
+    if chosen.dry_run:
+        return dry_run.show(lists[0], as_json=chosen.json)
+    # A repeated option is a comparison, so it overrules an entry's own choice.
+    if vllms[1:]:
+        lists = [[replace(entry, vllm=None) for entry in entries] for entries in lists]
+    if gpus[1:]:
+        lists = [[replace(entry, gpu=None) for entry in entries] for entries in lists]
     outcomes: list[Outcome] = []
-    for vllm, gpu in settings:
-        with closing(_check(entries, vllm, gpu, chosen)) as stream:
+    for vllm, (gpu, entries) in product(vllms, zip(gpus, lists, strict=True)):
+        settings = Settings(vllm, gpu, chosen.static, chosen.deep, chosen.patch)
+        with closing(check_entries(entries, settings)) as stream:
             for outcome in stream:
                 if chosen.json:
                     emit(outcome.to_dict())
-                elif len(settings) == 1:
+                elif len(vllms) == len(gpus) == 1:
                     _print(outcome, first=not outcomes, alone=len(entries) == 1)
                 outcomes.append(outcome)
     if not chosen.json and len(outcomes) != 1:
-        _print_summary(outcomes, entries, chosen)
+        _print_summary(outcomes, lists[0], chosen)
     statuses = {outcome.exit_status(strict=chosen.strict) for outcome in outcomes}
     return 1 if 1 in statuses else max(statuses, default=0)
 
@@ -50,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
         "Hub id. Every flag that is not listed here, and everything after `--`, goes to vLLM's own "
         "`serve` parser, so you can paste your command.",
         usage="vmend check MODEL [options] [vLLM flags]\n"
-        "       vmend check (--batch FILE | --compose FILE) [options] [vLLM flags]",
+        "       vmend check --from FILE [options] [vLLM flags]",
     )
     options.add_vllm(parser, repeat=True)
     options.add_gpu(parser, repeat=True)
@@ -59,56 +62,20 @@ def _parser() -> argparse.ArgumentParser:
     add("--static", action="store_true", help="check the files only; needs no vLLM")
     add("--deep", action="store_true", help="read every scale tensor, not only the scalar ones")
     add("--strict", action="store_true", help="exit with 3 if a stage could not be checked")
-    add = parser.add_mutually_exclusive_group().add_argument
-    add("--batch", metavar="FILE", help='check a JSON list of {"model": ..., "args": [...]}')
-    add("--compose", metavar="FILE", help="check each vLLM service of a compose file")
+    add("--dry-run", action="store_true", help="print what was read, and open no model")
+    batch = ("batch", 'as --from, for a JSON list of {"model": ..., "args": [...]}')
+    sources.add_from(parser, kinds=[batch, ("compose", "as --from, for a compose file")])
     options.add_json(parser)
     return parser
-
-
-def _entries(chosen: argparse.Namespace, words: list[str]) -> list[Entry]:
-    if chosen.batch is None and chosen.compose is None:
-        deployment = Deployment.from_command(words)
-        if deployment.model.endswith((".yaml", ".yml")) and os.path.isfile(deployment.model):
-            raise UsageError(
-                f"{deployment.model} is no checkpoint; name a compose file with --compose, "
-                "and a file of vLLM's flags with --config"
-            )
-        return [Entry(deployment)]
-    if words and not is_flag(words[0]):
-        raise UsageError(f"--batch and --compose name their own models, so not {words[0]!r} too")
-    if chosen.batch is not None:
-        entries = read_batch(Path(chosen.batch))
-    else:
-        from vmend.deployment.readers.compose import read_compose  # noqa: PLC0415 (yaml is slow)
-
-        entries = read_compose(Path(chosen.compose))
-    return [
-        replace(entry, deployment=replace(entry.deployment, args=(*entry.deployment.args, *words)))
-        for entry in entries
-    ]
-
-
-def _check(
-    entries: Sequence[Entry], vllm: str | None, gpu: str | None, chosen: argparse.Namespace
-) -> Generator[Outcome, None, None]:
-    return check_entries(
-        entries,
-        vllm=vllm,
-        gpu=gpu,
-        static=chosen.static,
-        deep=chosen.deep,
-        patches=chosen.patch,
-        keep_going=chosen.batch is not None or chosen.compose is not None,
-    )
 
 
 def _print(outcome: Outcome, *, first: bool, alone: bool) -> None:
     if not first:
         say()
-    service, model = outcome.entry.service, outcome.report.model
-    title = f"service {service}: {model}".rstrip(": ") if service else model or "(no model)"
-    render.print_report(outcome.report, title=title, with_flags=bool(service) or not alone)
+    entry = outcome.entry
+    name = f"service {entry.name}" if entry.kind == "compose" else entry.name
+    title = ": ".join(filter(None, (name, outcome.report.model))) or "(no model)"
+    render.print_report(outcome.report, title=title, with_flags=bool(entry.kind) or not alone)
 
 
 def _print_summary(

@@ -32,7 +32,7 @@ def print_matrix(
     for place, name in enumerate(_names(entries)):
         for card, gpu in enumerate(gpus):
             reports = [outcome.report for outcome in outcomes[card * len(entries) + place :: step]]
-            rows.append(_Row(name, gpu or reports[0].gpu or "", reports))
+            rows.append(_Row(name, entries[place].gpu or gpu or reports[0].gpu or "", reports))
     releases = _releases(rows, vllms)
     if len(entries) == 1:
         say(Styled(one_line(rows[0].name), "bold"))
@@ -45,7 +45,7 @@ def print_matrix(
 
 
 def _names(entries: Sequence[Entry]) -> list[str]:
-    names = [entry.service or entry.deployment.model or "(no model)" for entry in entries]
+    names = [entry.title for entry in entries]
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} #{n}" for n, name in enumerate(names, 1)]
 

@@ -21,7 +21,7 @@ def entrypoint_repeated(first_word: str) -> Finding:
     return _rejected(
         f"the image's entrypoint already starts vLLM, which would take `{first_word}` "
         "and the words after it for its own arguments",
-        "start `command` with the model, or add `entrypoint: []` to the service",
+        "start the container's command with the model, or give it an entrypoint of its own",
     )
 
 
@@ -38,7 +38,7 @@ def read_past(words: Sequence[str]) -> tuple[list[str], list[Finding]]:
         found.append(
             _rejected(
                 f"a flag and its value are one word, which vLLM rejects: {', '.join(joined)}",
-                "make the value an item of its own in `command`, or join the two with `=`",
+                "make the value a word of its own, or join the two with `=`",
             )
         )
     names = {flag_name(word) for word in meant if is_flag(word)}

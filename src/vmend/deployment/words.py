@@ -47,6 +47,11 @@ def is_flag(word: str) -> bool:
     return re.match(r"--?[A-Za-z]", word) is not None
 
 
+def is_switch(flag: str) -> bool:
+    """Whether the flag is known to take no value."""
+    return _SWITCH.fullmatch(flag_name(flag)) is not None
+
+
 def flag_name(word: str) -> str:
     """The full name, without dashes: `-tp` and `--tensor_parallel_size=2` give the same."""
     name = re.split(r"[.=]", word, maxsplit=1)[0].lstrip("-").replace("_", "-")
@@ -79,7 +84,10 @@ def without_flags(words: Sequence[str], names: Container[str]) -> tuple[str, ...
 
 def config_words(path: Path) -> list[str]:
     """The flags that vLLM reads from a `--config` file."""
-    document = read_yaml(path)
+    return words_of_config(read_yaml(path), str(path))
+
+
+def words_of_config(document: object, path: str) -> list[str]:
     if not isinstance(document, dict):
         raise InputError(f"{path} must map vLLM's flags to their values")
     words: list[str] = []
@@ -121,9 +129,8 @@ def _positional(words: Sequence[str]) -> int | None:
     owed = 0  # how many values the last flag may still take
     for at, word in enumerate(words):
         if is_flag(word):
-            name = flag_name(word)
-            satisfied = "=" in word or _SWITCH.fullmatch(name)
-            owed = 0 if satisfied else len(words) if _LIST.fullmatch(name) else 1
+            takes = len(words) if _LIST.fullmatch(flag_name(word)) else 1
+            owed = 0 if "=" in word or is_switch(word) else takes
         elif not owed:
             return at
         else:

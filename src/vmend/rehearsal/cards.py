@@ -1,5 +1,6 @@
 """Resolve the value of `--gpu` to a card."""
 
+import re
 from dataclasses import replace
 
 from vmend.errors import UsageError
@@ -7,10 +8,19 @@ from vmend.knowledge.cards import Card
 from vmend.rehearsal.worker.platforms import vendors
 
 _DEFAULT = "h100"
+_DEFAULT_OF_VENDOR = {"amd": "mi300x"}
 
 
 def all_cards() -> dict[str, Card]:
     return {name: card for vendor in vendors() for name, card in vendor.CARDS.items()}
+
+
+def card_like(label: str) -> str | None:
+    """The card that a scheduler's label means, as in `NVIDIA-H100-80GB-HBM3`, or a vendor."""
+    cards, words = all_cards(), set(re.split(r"[\W_]+", label.lower()))
+    named = [name for name in cards if set(name.split("-")) <= words]
+    found = max(named, key=len, default=_DEFAULT_OF_VENDOR.get(label))
+    return found if found in cards else None
 
 
 def choose_card(wanted: str | None) -> Card:

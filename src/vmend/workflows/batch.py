@@ -1,16 +1,21 @@
-"""Check the entries of a batch or a compose file: one report each, whatever goes wrong."""
+"""Check the entries of a file: one report each, whatever goes wrong."""
 
 import os
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack
+import re
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
+from vmend import progress
 from vmend.deployment.entries import Entry
 from vmend.errors import RefusedError, VmendError
-from vmend.report import Fault, Remedy, Report, Stage, StageState, codes
+from vmend.report import Fault, Finding, Report, Stage, StageState, codes
 from vmend.workflows.check import check_with, hide_secrets
 from vmend.workflows.checker import Checker
+from vmend.workflows.checkers import Checkers, Prepared, Settings
+
+_INEXACT = (codes.ComposeUnresolved, codes.NotReproduced)
 
 
 @dataclass(frozen=True)
@@ -19,99 +24,100 @@ class Outcome:
     report: Report
 
     def exit_status(self, *, strict: bool) -> int:
-        unresolved = any(
-            isinstance(finding, codes.ComposeUnresolved) for finding in self.report.findings
-        )
-        return self.report.exit_status(strict=strict) or (3 if strict and unresolved else 0)
+        inexact = any(isinstance(finding, _INEXACT) for finding in self.report.findings)
+        return self.report.exit_status(strict=strict) or (3 if strict and inexact else 0)
 
     def to_dict(self) -> dict[str, Any]:
-        if self.entry.service is None:
-            return self.report.to_dict()
-        return {**self.report.to_dict(), "service": self.entry.service, "image": self.entry.image}
+        entry, document = self.entry, self.report.to_dict()
+        if entry.kind:
+            document |= {"name": entry.name, "image": entry.image, "gpus": entry.gpus}
+        return document | {"service": entry.name} if entry.kind == "compose" else document
 
 
-def check_entries(
-    entries: Sequence[Entry],
-    *,
-    vllm: str | None,
-    gpu: str | None,
-    static: bool,
-    deep: bool,
-    patches: Sequence[str],
-    keep_going: bool,
-) -> Generator[Outcome, None, None]:
-    """With `keep_going`, an entry that cannot be read is an `unknown` report, not an error."""
-    checkers: dict[str | None, Checker] = {}
-    with ExitStack() as stack:
-        for entry in entries:
-            spec = vllm if vllm is not None or static else _vllm_of_image(entry)
-            if spec not in checkers:
-                checker = Checker(vllm=spec, gpu=gpu, static=static, deep=deep, patches=patches)
-                checkers[spec] = stack.enter_context(checker)
-            if keep_going:
-                report = _check_or_explain(checkers[spec], entry)
-            else:
-                report = check_with(checkers[spec], entry.deployment)
-            report = _with_mistakes(report, entry)
-            yield Outcome(
-                entry, _with_unresolved(report, entry, may_stand_in=vllm is None and not static)
-            )
+def check_entries(entries: Sequence[Entry], settings: Settings) -> Generator[Outcome, None, None]:
+    """An entry of a file that cannot be read is an `unknown` report, not an error."""
+    with Checkers(settings) as checkers:
+        for number, entry in enumerate(entries, 1):
+            title = f"[{number}/{len(entries)}] {entry.title}"
+            with progress.heading(title) if entry.kind else nullcontext():
+                outcome = Outcome(entry, _report(checkers, entry))
+            yield outcome
 
 
-def _vllm_of_image(entry: Entry) -> str | None:
-    if entry.release is None:
-        return None
-    from vmend.installs.find import install_at_hand  # noqa: PLC0415 (--static skips it)
-
-    vllm = install_at_hand(entry.release)
-    return str(vllm.python) if vllm else None
+def _report(checkers: Checkers, entry: Entry) -> Report:
+    try:
+        prepared = checkers.prepare(entry)
+    except VmendError as error:
+        if not (entry.vllm or entry.gpu):  # then it concerns all entries
+            raise
+        return _unknown(checkers.default(), entry, str(error), "flag")
+    report = _check_or_explain(prepared.checker, entry)
+    return with_what_the_file_says(report, entry, prepared)
 
 
 def _check_or_explain(checker: Checker, entry: Entry) -> Report:
-    problem = entry.problem
-    fault: Fault = "flag"
-    if problem is None:
-        try:
-            return check_with(checker, entry.deployment)
-        except RefusedError:  # concerns all entries, so it ends the batch
+    if problem := entry.problem or _stored_elsewhere(entry):
+        return _unknown(checker, entry, problem, "flag" if entry.problem else "vmend")
+    try:
+        if entry.patches_itself and checker.vllm:
+            from vmend.workflows.serve import plan_serving  # noqa: PLC0415 (--static skips it)
+
+            return plan_serving(checker, entry.deployment).report
+        return check_with(checker, entry.deployment)
+    except Exception as error:
+        if isinstance(error, RefusedError) or not entry.kind:  # it ends the whole command
             raise
-        except (VmendError, OSError) as error:
-            problem, fault = str(error), "checkpoint"
-        except Exception as error:
-            if os.environ.get("VMEND_DEBUG") == "1":
-                raise
-            problem, fault = f"vmend failed unexpectedly ({error!r})", "vmend"
+        if isinstance(error, VmendError | OSError):
+            return _unknown(checker, entry, str(error), "checkpoint")
+        if os.environ.get("VMEND_DEBUG") == "1":
+            raise
+        return _unknown(checker, entry, f"vmend failed unexpectedly ({error!r})", "vmend")
+
+
+def _stored_elsewhere(entry: Entry) -> str | None:
+    model, env = entry.deployment.model, {**os.environ, **entry.deployment.env}
+    advice = "check a copy of it on disk"
+    if store := re.match(r"(s3|gs|az|oci|pvc|hdfs|runai)://", model):
+        return f"the model is at a {store[0]} address, which vmend cannot read; {advice}"
+    is_folder = os.path.exists(os.path.join(entry.deployment.base or "", os.path.expanduser(model)))
+    if env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true") and not is_folder:
+        return f"the model comes from ModelScope, which vmend cannot read; {advice}"
+    return None
+
+
+def _unknown(checker: Checker, entry: Entry, problem: str, fault: Fault) -> Report:
     report = checker.blank_report(entry.deployment)
     finding = codes.UnreadableEntry(problem, severity="warning", fault=fault)
     report = replace(report, stages={**report.stages, Stage.FILES: "unknown"}, findings=(finding,))
     return hide_secrets(report, entry.deployment.command)
 
 
-def _with_mistakes(report: Report, entry: Entry) -> Report:
-    if not entry.mistakes:
+def with_what_the_file_says(report: Report, entry: Entry, prepared: Prepared) -> Report:
+    if not entry.kind:
         return report
-    stages: dict[str, StageState] = {**report.stages, Stage.CONFIG: "failed"}
-    return replace(report, findings=(*entry.mistakes, *report.findings), stages=stages)
+    found = [*entry.mistakes, *_of_the_file(entry, prepared)]
+    errors = [each for each in found if each.severity == "error"]
+    stages: dict[str, StageState] = {**report.stages}
+    if errors:
+        stages[Stage.CONFIG] = "failed"
+    findings = (*errors, *report.findings, *(each for each in found if each not in errors))
+    return hide_secrets(replace(report, findings=findings, stages=stages), entry.deployment.command)
 
 
-def _with_unresolved(report: Report, entry: Entry, *, may_stand_in: bool) -> Report:
-    notes = list(entry.unresolved)
-    remedies = []
-    if entry.service and may_stand_in and not entry.problem:
-        used = f"vLLM {report.vllm} stood in for it" if report.vllm else "no vLLM is at hand"
-        if entry.release is None:
-            notes.append(f"the image ({entry.image or 'built here'}) names no release; {used}")
-        elif entry.release != (report.vllm or "").partition("+")[0]:
-            notes.append(f"the image has vLLM {entry.release}, which is not installed; {used}")
-            remedies.append(Remedy("flag", f"add `--vllm {entry.release}` to install it, once"))
-    if not notes:
-        return report
-    message = f"service {entry.service} could not be reproduced exactly"
-    finding = codes.ComposeUnresolved(
-        message,
-        severity="warning",
-        remedies=tuple(remedies),
-        fault="environment",
-        notes=tuple(notes),
-    )
-    return replace(report, findings=(*report.findings, finding))
+def _of_the_file(entry: Entry, prepared: Prepared) -> Iterator[Finding]:
+    from vmend.rules.entries import too_few_gpus, variables_not_read  # noqa: PLC0415 (for files)
+
+    if entry.gpus:
+        yield from too_few_gpus(entry)
+    if vllm := prepared.checker.vllm:
+        yield from variables_not_read(entry, vllm.package, vllm.version, prepared.patch_texts)
+    if prepared.notes:
+        kind = codes.ComposeUnresolved if entry.kind == "compose" else codes.NotReproduced
+        what = f"service {entry.name}" if entry.kind == "compose" else "the deployment"
+        yield kind(
+            f"{what} could not be reproduced exactly",
+            severity="warning",
+            remedies=prepared.remedies,
+            fault="environment",
+            notes=prepared.notes,
+        )

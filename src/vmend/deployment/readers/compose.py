@@ -1,230 +1,212 @@
 """The vLLM services of a compose file."""
 
 import os
-import posixpath
 import re
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from vmend.deployment import Deployment, mistakes
-from vmend.deployment.container import Container
+from vmend.checkpoint.documents import section
 from vmend.deployment.entries import Entry
-from vmend.deployment.files import read_yaml
-from vmend.deployment.launch import serve_arguments
-from vmend.deployment.variables import Variables, read_env_file
+from vmend.deployment.files import one_document, read_text
+from vmend.deployment.filesystem import absolute
+from vmend.deployment.process import Process, Reading, as_count
+from vmend.deployment.programs.containers import WORKING_DIR, with_device
+from vmend.deployment.programs.launch import start_service
+from vmend.deployment.servers import require_entries
+from vmend.deployment.source import Source, as_list, as_text
+from vmend.deployment.values import as_folder, followed_by_unset, mark_in, unset_in, with_unset
+from vmend.deployment.variables import Variables, parse_env_file
 from vmend.errors import InputError, VmendError
-from vmend.report import Finding
-
-_OFFICIAL_IMAGE = re.compile(r"(?:.*/)?vllm/vllm-openai:v(\d+\.\d+\.\d+)(?:-[\w.-]+)?(?:@.*)?")
-_ANY_OFFICIAL_IMAGE = re.compile(r"(?:.*/)?vllm/vllm-openai(?:[:@].*)?")
-_ONLY_VLLM_HAS = re.compile(r"--(gpu.memory.utilization|max.model.len|speculative.config)\b")
-_WORKING_DIR = "/vllm-workspace"  # of the official images
 
 
-class _Loader(yaml.SafeLoader):
-    """Keeps scalars as they were written, and ignores the tags `!override` and `!reset`."""
-
-    def untagged(self, node: yaml.Node) -> Any:
-        if isinstance(node, yaml.MappingNode):
-            return self.construct_mapping(node, deep=True)
-        if isinstance(node, yaml.SequenceNode):
-            return self.construct_sequence(node, deep=True)
-        return node.value
+def recognizes(source: Source) -> bool:
+    return source.has_key("services") or source.has_key("include")
 
 
-for _tag in ("bool", "int", "float", "timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.untagged)
-_Loader.add_constructor("!override", _Loader.untagged)
-_Loader.add_constructor("!reset", lambda _loader, _node: None)
+def read(source: Source) -> list[Entry]:
+    reading = Reading(source.given)
+    _read_project(source, source.environment, [source.folder / ".env"], reading, ())
+    return require_entries(reading, source.name, "service")
 
 
-def read_compose(path: Path) -> list[Entry]:
-    entries = _entries(path, ())
-    if not entries:
-        raise InputError(f"{path} has no service that runs vLLM")
-    return entries
+def _read_project(
+    source: Source,
+    outer: Mapping[str, str],
+    env_files: list[Path],
+    reading: Reading,
+    includers: tuple[str, ...],
+) -> None:
+    if (identity := os.path.realpath(source.name)) in includers:
+        raise InputError(f"{source.name} includes itself")
+    document, values = _document(source), dict[str, str]()
+    for file in filter(os.path.isfile, env_files):
+        values.update(parse_env_file(read_text(file), outer))
+    variables = Variables({**values, **outer})
+    stem, suffix = os.path.splitext(source.name)
+    notes = []
+    if os.path.exists(override := f"{stem}.override{suffix}"):
+        name = os.path.basename(override)
+        notes.append(f"{name} was not merged; check the output of `docker compose config`")
+    for name in document["services"]:
+        process = Process(reading, cwd=WORKING_DIR, name=str(name), notes=tuple(notes))
+        service = _Service(process, variables)
+        try:
+            service.read(name, source, document)
+        except (VmendError, RecursionError) as error:
+            reading.starts.append(replace(service.process, problem=str(error)))
+        else:
+            service.start()
+    reading.used |= variables.used
+    for included in as_list(document.get("include")):
+        spec = included if isinstance(included, dict) else {"path": included}
+        paths = {
+            key: [source.folder / variables.expand(as_text(n)) for n in as_list(spec.get(key))]
+            for key in ("path", "env_file", "project_directory")
+        }
+        for path in paths["path"]:
+            folder = (paths["project_directory"] or paths["path"][0].parents)[0]
+            other = replace(source.other(path), folder=folder)
+            files = paths["env_file"] or [folder / ".env"]
+            _read_project(other, variables.values, files, reading, (*includers, identity))
 
 
-def _entries(path: Path, includers: tuple[Path, ...]) -> list[Entry]:
-    if path.resolve() in includers:
-        raise InputError(f"{path} includes itself")
-    document = _document(path)
-    dotenv = path.parent / ".env"
-    values = {**(read_env_file(dotenv, os.environ) if dotenv.is_file() else {}), **os.environ}
-    found = (_entry(str(name), path, document, values) for name in document["services"])
-    entries = [entry for entry in found if entry]
-    for included in _as_list(document.get("include")):
-        for name in _as_list(included.get("path") if isinstance(included, dict) else included):
-            other = path.parent / Variables(values, []).expand(str(name))
-            entries += _entries(other, (*includers, path.resolve()))
-    return entries
-
-
-def _document(path: Path) -> dict[str, Any]:
-    document = read_yaml(path, _Loader)
+def _document(source: Source) -> dict[str, Any]:
+    document = one_document(source.documents, source.name)
     if isinstance(document, dict) and "include" in document:
         document.setdefault("services", {})
     if not isinstance(document, dict) or not isinstance(document.get("services"), dict):
-        raise InputError(f"{path} is not a compose file: it has no `services`")
+        raise InputError(f"{source.name} is not a compose file: it has no `services`")
     return document
-
-
-def _entry(
-    name: str, path: Path, document: dict[str, Any], values: Mapping[str, str]
-) -> Entry | None:
-    service = _Service(Variables(values, []))
-    if os.path.exists(override := path.with_name(f"{path.stem}.override{path.suffix}")):
-        service.outer.unresolved.append(
-            f"{override.name} was not merged; check the output of `docker compose config`"
-        )
-    problem = None
-    try:
-        service.read(name, path, document)
-        deployment = service.deployment()
-    except (VmendError, RecursionError) as error:
-        deployment, problem = None, f"service {name}: {error}"
-    if deployment is None and not (problem and service.may_be_vllm):
-        return None
-    official = _OFFICIAL_IMAGE.fullmatch(service.image)
-    return Entry(
-        deployment or Deployment(""),
-        problem,
-        service=name,
-        image=service.image or None,
-        release=official[1] if official else None,
-        unresolved=tuple(dict.fromkeys(service.outer.unresolved)),
-        mistakes=tuple(service.mistakes),
-    )
 
 
 class _Service:
     """One service, with variables expanded and `extends` followed."""
 
-    def __init__(self, outer: Variables) -> None:
-        self.outer = outer
-        self.image = ""
-        self.may_be_vllm = True  # until it has been read
-        self.mistakes: list[Finding] = []
+    def __init__(self, process: Process, variables: Variables) -> None:
+        self.process, self._variables = process, variables
+        self._env: dict[str, str] = {}
+        self._entrypoint: tuple[str, ...] | None = None
         self._built = False
-        self._entrypoint: list[str] | None = None
-        self._command: list[str] = []
-        self._container = Container({}, Variables({}, outer.unresolved), _WORKING_DIR)
 
-    def read(self, name: str, path: Path, document: dict[str, Any], depth: int = 0) -> None:
+    def start(self) -> None:
+        starts = self.process.reading.starts
+        started = len(starts)
+        start_service(replace(self.process, env=self._env), self._entrypoint)
+        if self._built:  # it may have any entrypoint, whatever its image is called
+            starts[started:] = [replace(each, mistakes=()) for each in starts[started:]]
+
+    def read(self, name: str, source: Source, document: dict[str, Any], depth: int = 0) -> None:
         fields = document["services"].get(name)
         if not isinstance(fields, dict) or depth > 16:
-            raise InputError(f"{path} does not define {name!r}, or it extends itself")
+            raise InputError(f"{source.name} does not define {name!r}, or it extends itself")
         if parent := fields.get("extends"):
             parent = parent if isinstance(parent, dict) else {"service": parent}
-            file = path.parent / self._text(parent["file"]) if "file" in parent else path
-            home = document if file == path else _document(file)
-            self.read(self._text(parent.get("service")), file, home, depth + 1)
-        self.image = self._text(fields.get("image")) or self.image
+            file = self._text(parent.get("file"))
+            home = source.other(source.folder / file) if file else source
+            self.read(self._text(parent.get("service")), home, _document(home), depth + 1)
+        self._change(image=self._text(fields.get("image")) or self.process.image)
         self._built |= "build" in fields
         if fields.get("entrypoint") is not None:
             self._entrypoint = self._words(fields["entrypoint"])
         if fields.get("command") is not None:
-            self._command = self._words(fields["command"])
-        self._container.working_dir = (
-            self._text(fields.get("working_dir")) or self._container.working_dir
-        )
-        self._read_environment(fields, path.parent)
-        for volume in _as_list(fields.get("volumes")):
-            self._read_volume(volume, path.parent, document.get("volumes"))
+            self._change(argv=self._words(fields["command"]))
+        self._change(cwd=absolute(self._text(fields.get("working_dir")), self.process.cwd))
+        self._read_environment(fields, source.folder)
+        self._read_devices(fields)
+        for volume in as_list(fields.get("volumes")):
+            self._read_volume(volume, source.folder, document)
+        for config in as_list(fields.get("configs")):
+            self._read_config(config, source.folder, document)
 
-    def deployment(self) -> Deployment | None:
-        """None for a service that does not serve with vLLM."""
-        words = [*(self._entrypoint or ()), *self._command]
-        image_name = self.image.partition("@")[0].rpartition("/")[2]
-        self.may_be_vllm = bool(
-            re.search(r"vllm(?!.*(router|proxy|exporter))", image_name)
-            or _ONLY_VLLM_HAS.search(" ".join(words))
-        )
-        noted = len(self.outer.unresolved)
-        arguments = serve_arguments(words, self._container)
-        if arguments is None:
-            del self.outer.unresolved[noted:]
-            if not self.may_be_vllm or re.search(r"\bray start\b", " ".join(words)):
-                return None
-            if self._entrypoint is not None or not words:
-                raise InputError("found no `vllm serve` in its entrypoint or command")
-            arguments = words[1:] if words[0] == "serve" else words  # the image's entrypoint
-        self.may_be_vllm = True
-        self._note_changes_to_vllm()
-        # The entrypoint of any other image is unknown to us.
-        official = _ANY_OFFICIAL_IMAGE.fullmatch(self.image) and not self._built
-        if official and self._entrypoint is None and arguments != words:
-            self.mistakes.append(mistakes.entrypoint_repeated(words[0]))
-        arguments, found = mistakes.read_past(arguments)
-        self.mistakes += found
-        return self._container.deployment(arguments)
-
-    def _note_changes_to_vllm(self) -> None:
-        for target in self._container.mounts:
-            if re.search(r"/(site|dist)-packages(/|$)", target):
-                self.outer.unresolved.append(f"the code mounted at {target} was not applied")
-        for name in ("PYTHONPATH", "HF_ENDPOINT"):
-            if self._container.variables.values.get(name):
-                self.outer.unresolved.append(f"the service's {name} was not applied")
+    def _change(self, **changes: Any) -> None:
+        self.process = replace(self.process, **changes)
 
     def _read_environment(self, fields: dict[str, Any], folder: Path) -> None:
-        values = self._container.variables.values
-        for item in _as_list(fields.get("env_file")):
+        outer = self._variables.values
+        for item in as_list(fields.get("env_file")):
             spec = item if isinstance(item, dict) else {"path": item}
             file = folder / os.path.expanduser(self._text(spec.get("path")))
             if os.path.isfile(file):
-                values.update(read_env_file(file, self.outer.values))
+                self._env.update(parse_env_file(read_text(file), outer))
             elif spec.get("required") != "false":
-                self.outer.unresolved.append(f"the env_file {file} does not exist")
+                self.process = self.process.noting(f"the env_file {file} does not exist")
+                self._env = {**self.process.reading.given, **self._env}
         environment = fields.get("environment")
         if not isinstance(environment, dict):
-            pairs = (
-                self._text(item, expand=False).partition("=") for item in _as_list(environment)
-            )
+            pairs = (as_text(item).partition("=") for item in as_list(environment))
             environment = {name: value if equals else None for name, equals, value in pairs}
         for name, value in environment.items():
             if value is not None:
-                values[str(name)] = self._text(value)
-            elif name in self.outer.values:
-                values[name] = self.outer.values[name]
+                self._env[str(name)] = self._text(value)
+            elif name in outer:
+                self._env[name] = str(outer[name])
 
-    def _read_volume(self, volume: object, folder: Path, named: object) -> None:
+    def _read_devices(self, fields: dict[str, Any]) -> None:
+        reserved = section(fields, "deploy", "resources", "reservations").get("devices")
+        for request in map(section, [*as_list(reserved), *as_list(fields.get("gpus"))]):
+            names = ",".join(self._text(name) for name in as_list(request.get("device_ids")))
+            count = len(names.split(",")) if names else self._text(request.get("count"))
+            self._change(gpus=None if "all" in names or mark_in(names) else as_count(count))
+        for device in as_list(fields.get("devices")):
+            name = section(device).get("source") if isinstance(device, dict) else device
+            self.process = with_device(self.process, self._text(name))
+
+    def _read_volume(self, volume: object, folder: Path, document: dict[str, Any]) -> None:
         if isinstance(volume, dict):
             source, target = self._text(volume.get("source")), self._text(volume.get("target"))
             is_path = volume.get("type") == "bind"
         else:
-            source, _, rest = self._text(volume).partition(":")
+            text = self._text(volume)
+            source, _, rest = text.partition(":")
             source, target = (source, rest.partition(":")[0]) if rest else ("", source)
+            source = with_unset(source, unset_in(text))
             is_path = source.startswith((".", "/", "~"))
-        if not is_path:
-            source = self._text(_bound_folder(named, source))
-        host = Path(os.path.abspath(folder / os.path.expanduser(source))) if source else None
-        self._container.mounts[posixpath.normpath(target)] = host
+        if not is_path and not mark_in(as_folder(source)):
+            # Only a named volume with a `device` has a folder of the host behind it.
+            source = self._text(section(document, "volumes", source, "driver_opts").get("device"))
+        self._mount(target, source, folder)
 
-    def _words(self, command: object) -> list[str]:
+    def _read_config(self, config: object, folder: Path, document: dict[str, Any]) -> None:
+        spec = config if isinstance(config, dict) else {"source": config}
+        name = self._text(spec.get("source"))
+        target = absolute(self._text(spec.get("target")) or name, "/")
+        defined = section(document, "configs", name)
+        if "content" in defined:
+            self.process.files.texts[target] = self._text(defined["content"])
+        elif (variable := self._text(defined.get("environment"))) in self._variables.values:
+            self.process.files.texts[target] = self._variables.values[variable]
+        else:
+            self._mount(target, self._text(defined.get("file")), folder)
+
+    def _mount(self, target: str, source: str, folder: Path) -> None:
+        source = os.path.expanduser(as_folder(source))
+        if target:
+            self.process.files.mount(target, absolute(source, str(folder)) if source else None)
+
+    def _words(self, command: object) -> tuple[str, ...]:
         if isinstance(command, list):
-            return [self._text(word) for word in command]
+            return tuple(self._text(word) for word in command)
+        # An unset variable leaves a word behind, so that it can be named after the split.
+        text = self._text(command)
+        unset = {name: f"\0{name}\0" for name in unset_in(text)}
+        text = Variables(self._variables.values, unset).expand(as_text(command))
         try:
-            return shlex.split(self._text(command))
+            words = shlex.split(text)
         except ValueError as error:
             raise InputError(f"cannot split its command: {str(error).lower()}") from None
+        argv: list[str] = []
+        for word in words:
+            parts = re.split("\0(\\w+)\0", word)
+            if (known := "".join(parts[::2])) or not parts[1:]:
+                argv.append(with_unset(known, parts[1::2]))
+            elif argv:
+                argv[-1] = followed_by_unset(argv[-1], frozenset(parts[1::2]))
+            else:
+                self._change(lost_first=frozenset(parts[1::2]))
+        return tuple(argv)
 
-    def _text(self, value: object, *, expand: bool = True) -> str:
-        if value is not None and not isinstance(value, str):
-            raise InputError(f"it has a {type(value).__name__} where compose takes a string")
-        return self.outer.expand(value or "") if expand else value or ""
-
-
-def _bound_folder(volumes: object, name: str) -> object:
-    """The host folder behind a named volume, which only one with a `device` has."""
-    for key in (name, "driver_opts", "device"):
-        volumes = volumes.get(key) if isinstance(volumes, dict) else None
-    return volumes
-
-
-def _as_list(value: object) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+    def _text(self, value: object) -> str:
+        return self._variables.expand(as_text(value))

@@ -1,0 +1,24 @@
+"""`vmend cards`: the cards that `--gpu` can pretend."""
+
+from vmend.cli import options
+from vmend.cli.terminal import emit, say, say_table
+from vmend.rehearsal.cards import all_cards, choose_card
+from vmend.wording import size
+
+
+def main(argv: list[str]) -> int:
+    parser = options.new_parser("vmend cards", "List the cards that --gpu can pretend.")
+    options.add_json(parser)
+    as_json = parser.parse_args(argv).json
+    cards = all_cards()
+    if as_json:
+        for name, card in cards.items():
+            facts = {"vendor": card.vendor, "capability": card.capability, "bytes": card.memory}
+            emit({"schema": 1, "gpu": name, "name": card.name, **facts})
+        return 0
+    rows = [[name, card.name, card.capability, size(card.memory)] for name, card in cards.items()]
+    say_table([["--gpu", "card", "capability", "memory"], *rows])
+    default = choose_card(None)
+    say()
+    say(f"Without --gpu: {default.name}", ", the local card." if default.source == "local" else ".")
+    return 0

@@ -1,0 +1,165 @@
+"""`--from FILE`, as a user types it."""
+
+import io
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from reading import read
+from rehearsing import MTP
+
+from vmend import progress
+from vmend.cli import main
+from vmend.deployment import Command
+from vmend.workflows.batch import check_entries
+from vmend.workflows.checkers import Settings
+
+FILES = Path(__file__).parents[1] / "data/deployments"
+EXPECTED = json.loads((FILES / "expected.json").read_text())
+HEALTHY = "llama-base-bf16"
+
+
+@pytest.fixture
+def vmend(capsys, monkeypatch):
+    def run(*argv, stdin=""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        status = main([*map(str, argv), "--json"])
+        out, err = capsys.readouterr()
+        return status, [json.loads(line) for line in out.splitlines()], err
+
+    return run
+
+
+def codes(report):
+    return [finding["code"] for finding in report["findings"]]
+
+
+@pytest.mark.parametrize("case", EXPECTED, ids=lambda case: case["file"])
+def test_files_in_the_shapes_that_people_publish(vmend, monkeypatch, case):
+    """The values are those of bash, the docker client, systemd and the recipes' launchers."""
+    monkeypatch.chdir(FILES)
+    monkeypatch.setattr(os, "environ", {})
+    status, documents, said = vmend("check", "--from", case["file"], "--dry-run")
+    keys = ("model", "args", "env", "image", "gpus")
+    assert [{key: each[key] for key in keys} for each in documents] == case.get("deployments", [])
+    assert status == (2 if "refused" in case else 0)
+    assert case.get("refused", "") in said
+    assert not (FILES / "side-effect.marker").exists()
+
+
+@pytest.mark.parametrize("style", [["--dry-run"], ["--dry-run", "--json"], ["--static"]])
+def test_no_secret_is_shown(corpus, tmp_path, capsys, style):
+    script = f"VLLM_API_KEY=s3cret HF_TOKEN=s3cret2 vllm serve {corpus / HEALTHY} --api-key s3cret3"
+    (tmp_path / "go").write_text(script)
+    assert main(["check", "--from", str(tmp_path / "go"), *style]) == 0
+    shown = "".join(capsys.readouterr())
+    assert HEALTHY in shown
+    assert "s3cret" not in shown
+
+
+def test_a_dry_run_shows_the_servers_that_are_known(vmend):
+    status, (first,), said = vmend(
+        "check", "--from", "-", "--dry-run", stdin="vllm serve a & vllm serve $(pick)"
+    )
+    assert (status, first["model"], "`pick`" in said) == (2, "a", True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "found"),
+    [
+        ("-tp 2", []),
+        ("-tp 2 -pp 2", ["too-few-gpus"]),
+        ("-tp 2 -dp 2", ["too-few-gpus"]),
+        ("-tp 2 -dp 2 --data-parallel-size-local 1", []),
+        ("-tp 4 --distributed-executor-backend ray", []),
+        ("-tp 4 --nnodes 2", []),
+    ],
+)
+def test_the_count_of_cards_against_the_parallel_sizes(vmend, corpus, flags, found):
+    script = f"CUDA_VISIBLE_DEVICES=0,1 vllm serve {corpus / HEALTHY} {flags}"
+    status, (report,), _ = vmend("check", "--from", "-", "--static", stdin=script)
+    assert (status, codes(report)) == (len(found), found)
+
+
+@pytest.mark.parametrize(
+    "command", ["vllm serve s3://b/m", "VLLM_USE_MODELSCOPE=True vllm serve a/b"]
+)
+def test_a_model_in_another_store_is_unknown(vmend, command):
+    status, (report,), _ = vmend("check", "--from", "-", "--static", stdin=command)
+    assert (status, report["verdict"]) == (3, "unknown")
+    assert "vmend cannot read" in report["findings"][0]["message"]
+
+
+def test_a_batch_entry_has_its_own_name_card_and_variables(vmend, corpus):
+    model = str(corpus / HEALTHY)
+    batch = json.dumps(
+        [
+            {"model": model, "name": "a", "gpu": "b200", "env": {"VLLM_X": True}},
+            {"model": model, "gpu": "voodoo"},
+            {"model": model},
+        ]
+    )
+    _, reports, _ = vmend("check", "--from", "-", "--static", "--gpu", "l4", stdin=batch)
+    assert [(each["name"], each["gpu"], codes(each)) for each in reports] == [
+        ("a", "sm100", []),
+        (None, "sm89", ["unreadable-entry"]),
+        (None, "sm89", []),
+    ]
+    assert vmend("check", "--batch", "-", "--dry-run", stdin=batch)[1][0]["env"] == {"VLLM_X": "1"}
+
+
+def test_fix_takes_one_deployment_of_a_file(vmend, corpus, tmp_path):
+    flags = Command(tuple(MTP))
+    script = f"vllm serve other & docker run -v {corpus}:/c my/vllm /c/head-under-wrong-key {flags}"
+    fix = ("fix", "--from", "-", "-o", tmp_path / "out")
+    status, _, said = vmend(*fix, stdin=script)
+    assert (status, "--only takes one of: 1 (other), 2" in said) == (2, True)
+    _, (result,), _ = vmend(*fix, "--only", "2", stdin=script)
+    assert result["repairs"]
+    assert (tmp_path / "out/config.json").is_file()
+
+
+def test_cards_lists_what_gpu_takes(vmend, corpus):
+    status, cards, _ = vmend("cards")
+    flags = [word for card in cards for word in ("--gpu", card["gpu"])]
+    reports = vmend("check", corpus / HEALTHY, "--static", *flags)[1]
+    assert (status, [each["gpu_name"] for each in reports]) == (0, [each["name"] for each in cards])
+
+
+def test_the_changes_that_a_file_makes_to_vllm_are_rehearsed(engine, vmend, corpus, tmp_path):
+    vllm = engine("0.24.0")
+    llama = "model_executor/models/llama.py"
+    broken = "\ndef _stop(self, *a, **k): raise ValueError('mounted')\nLlamaMLP.forward = _stop\n"
+    (tmp_path / "llama.py").write_text((vllm.package / llama).read_text() + broken)
+    assert vmend("patch", "export", "drafter-mm-mask", "-o", tmp_path / "overlay")[0] == 0
+    script = f"""
+        docker run -v {corpus}:/c -v {tmp_path}/overlay:/o -e PYTHONPATH=/o \\
+          -v {tmp_path}/llama.py:/usr/lib/python3/dist-packages/vllm/{llama} \\
+          -e VLLM_ATTENTION_BACKEND=FLASHINFER -e VLLM_USE_DEEP_GEMM=0 -e VLLM_MINE=1 \\
+          --entrypoint sh vllm/vllm-openai:v0.24.0 \\
+          -c 'vmend run --patch fp8-padded-scale -- vllm serve /c/{HEALTHY} --seed $VLLM_MINE'
+    """
+    status, (report,), _ = vmend("check", "--from", "-", "--gpu", "h100", stdin=script)
+    assert (status, len(report["patches"])) == (1, 3)
+    error, warning = report["findings"]
+    assert "mounted" in error["message"]
+    assert warning["message"] == "vLLM 0.24.0 does not read VLLM_ATTENTION_BACKEND"
+
+
+def test_vmend_serve_as_the_entrypoint_chooses_its_patches(engine, corpus, tmp_path):
+    seen = []
+
+    class Display(progress.Display):
+        def task(self, description, total):
+            seen.append(description)
+            return super().task(description, total)
+
+    model = corpus / "qwen3emb-modelopt0.49-fp8"
+    script = f"docker run --name embed -v {model}:/m my/vllm vmend serve /m --runner pooling"
+    with progress.shown_on(Display()):
+        settings = Settings(str(engine("0.24.0").python), "h100")
+        (outcome,) = check_entries(read(tmp_path, script), settings)
+    assert (outcome.report.verdict, outcome.report.patches) == ("ok", ("placeholder-quant-method",))
+    assert {text.partition(":")[0] for text in seen} == {"[1/1] embed"}
