@@ -20,6 +20,7 @@ class Display:
 
 
 _displays = [Display()]
+_headings: list[str] = []
 
 
 def task(description: str, total: int | None = None) -> AbstractContextManager[Advance]:
@@ -27,7 +28,17 @@ def task(description: str, total: int | None = None) -> AbstractContextManager[A
 
     Work that ends quickly is never shown. `advance` may be called from any thread.
     """
-    return _displays[-1].task(description, total)
+    return _displays[-1].task(": ".join([*_headings, description]), total)
+
+
+@contextmanager
+def heading(text: str) -> Iterator[None]:
+    """Put this before each task's description, as in "[2/5] chat"."""
+    _headings.append(text)
+    try:
+        yield
+    finally:
+        _headings.pop()
 
 
 def notice(text: str) -> None:

@@ -17,6 +17,7 @@ COMMANDS = {
     "run": "run any command with vLLM patched at import time",
     "patch": "list, judge, apply, revert, export or capture patches",
     "engines": "list or remove the cached vLLM releases",
+    "cards": "list the cards that --gpu can pretend",
     "explain": "print the long form of a finding",
     "demo": "break, check, fix and check a small real export",
 }

@@ -15,7 +15,7 @@ _OWNERS = {
     "--force": ("serve",),
     "--deep": ("check", "fix"),
     "--patch": ("check", "serve"),
-    "--dry-run": ("fix", "serve"),
+    **dict.fromkeys(("--from", "--set", "--only"), ("check", "fix")),
 }
 
 

@@ -30,10 +30,13 @@ class Command:
             words[at] = words[at].removesuffix(secret) + HIDDEN
         return tuple(words)
 
+    @property
+    def shown_env(self) -> dict[str, str]:
+        return {name: HIDDEN if _SECRET_NAME.search(name) else v for name, v in self.env.items()}
+
     def __str__(self) -> str:
         """The command as one shell-quoted line, with `***` for each secret."""
-        shown = {name: HIDDEN if _SECRET_NAME.search(name) else v for name, v in self.env.items()}
-        assignments = (f"{name}={_quote(value)}" for name, value in shown.items())
+        assignments = (f"{name}={_quote(value)}" for name, value in self.shown_env.items())
         return " ".join([*assignments, *map(_quote, self.shown)])
 
     def __repr__(self) -> str:
