@@ -2,8 +2,8 @@
 
 from vmend.cli.options import add_gpu, add_json, add_vllm, new_parser, split_vllm_flags
 from vmend.cli.repairs import add_output, show
-from vmend.deployment import Deployment
-from vmend.workflows.fix import fix
+from vmend.cli.sources import add_from, one_entry
+from vmend.workflows.fix import fix_entry
 
 
 def main(argv: list[str]) -> int:
@@ -11,7 +11,8 @@ def main(argv: list[str]) -> int:
         "vmend fix",
         "Write a repaired checkpoint, and check it. MODEL is a folder or a Hub id, and is never "
         "changed. Flags that are not listed here are those of `vllm serve`.",
-        usage="vmend fix MODEL -o OUT [options] [vLLM flags]",
+        usage="vmend fix MODEL -o OUT [options] [vLLM flags]\n"
+        "       vmend fix --from FILE -o OUT [options] [vLLM flags]",
     )
     add_output(parser, donor_required=False)
     parser.add_argument(
@@ -20,14 +21,12 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--deep", action="store_true", help="read every scale tensor of the output")
     add_vllm(parser)
     add_gpu(parser)
+    add_from(parser)
     add_json(parser)
     options, words = split_vllm_flags(parser, argv)
-    deployment = Deployment.from_command(words)
-
-    result = fix(
-        deployment.model,
+    result = fix_entry(
+        one_entry(options, words),
         options.out,
-        deployment.args,
         head_from=options.head_from,
         lossy=options.lossy,
         dry_run=options.dry_run,

@@ -9,6 +9,7 @@ from pathlib import Path
 from vmend.checkpoint import Checkpoint
 from vmend.checkpoint.documents import Json
 from vmend.deployment import Command, Deployment
+from vmend.deployment.entries import Entry
 from vmend.deployment.words import as_operand
 from vmend.errors import UsageError
 from vmend.repair.edited import EditedCheckpoint
@@ -17,8 +18,10 @@ from vmend.repair.result import Result
 from vmend.repair.writer.output import Output
 from vmend.report import Finding, Report
 from vmend.report.report import public
+from vmend.workflows.batch import with_what_the_file_says
 from vmend.workflows.check import check_with
 from vmend.workflows.checker import Checker
+from vmend.workflows.checkers import Checkers, Settings
 from vmend.workflows.repairing import Rounds, State
 from vmend.workflows.stand_in import StandIns, pointed_at
 from vmend.workflows.trial import Occurrence, occurrences
@@ -47,20 +50,47 @@ def fix(
     """
     if isinstance(args, str):
         raise UsageError("`args` must be a list of words, not one string")
-    deployment = Deployment(as_operand(os.fspath(model)), tuple(args))
-    spec = os.fspath(vllm) if vllm else None
-    with Checker(vllm=spec, gpu=gpu, deep=deep or lossy) as checker:
+    deployment = Deployment(os.fspath(model), tuple(args))
+    return fix_entry(
+        Entry(deployment),
+        out,
+        head_from=head_from,
+        lossy=lossy,
+        dry_run=dry_run,
+        copy=copy,
+        deep=deep,
+        vllm=os.fspath(vllm) if vllm else None,
+        gpu=gpu,
+    )
+
+
+def fix_entry(
+    entry: Entry,
+    out: PathLike,
+    *,
+    head_from: PathLike | None,
+    lossy: bool,
+    dry_run: bool,
+    copy: bool,
+    deep: bool,
+    vllm: str | None,
+    gpu: str | None,
+) -> Result:
+    """`fix`, with the vLLM, the card and the patches that the entry's file names."""
+    with Checkers(Settings(vllm, gpu, deep=deep or lossy)) as checkers:
+        prepared = checkers.prepare(entry)
         result = fix_with(
-            checker,
-            deployment,
+            prepared.checker,
+            replace(entry.deployment, model=as_operand(entry.deployment.model)),
             out,
             head_from=head_from,
             lossy=lossy,
             dry_run=dry_run,
             copy=copy,
-            checked_with={"vllm": spec, "gpu": gpu},
+            checked_with={"vllm": vllm, "gpu": gpu},
         )
-    return replace(result, report=result.report and public(result.report))
+    report = result.report and public(with_what_the_file_says(result.report, entry, prepared))
+    return replace(result, report=report)
 
 
 def fix_with(
