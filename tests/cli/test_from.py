@@ -163,3 +163,16 @@ def test_vmend_serve_as_the_entrypoint_chooses_its_patches(engine, corpus, tmp_p
         (outcome,) = check_entries(read(tmp_path, script), settings)
     assert (outcome.report.verdict, outcome.report.patches) == ("ok", ("placeholder-quant-method",))
     assert {text.partition(":")[0] for text in seen} == {"[1/1] embed"}
+
+
+def test_a_report_leads_with_its_verdict_and_folds_the_rest(corpus, tmp_path, capsys):
+    unknown = " ".join(f"--flag-{letter} $(probe)" for letter in "abcde")
+    (tmp_path / "go").write_text(f"vllm serve {corpus / 'head-under-wrong-key'} {unknown}")
+    argv = ["check", "--from", str(tmp_path / "go"), "--static", *MTP]
+    assert main(argv) == 1
+    quiet = capsys.readouterr().out
+    assert quiet.splitlines()[1].startswith("crashes: 1 error")
+    assert ("vmend fix" in quiet, "--flag-a" in quiet, "--flag-e" in quiet) == (True, True, False)
+    assert "--verbose shows" in quiet
+    assert main([*argv, "--verbose"]) == 1
+    assert "--flag-e" in capsys.readouterr().out
