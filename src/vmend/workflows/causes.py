@@ -1,14 +1,17 @@
 """Rehearse again with one flag changed, to learn whether that flag causes an error."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from vmend.deployment import Deployment
 from vmend.deployment.flags import SPECULATIVE_FLAGS
+from vmend.deployment.words import flag_name, is_flag
 from vmend.report import Finding, Remedy, Stage, codes
 from vmend.report.finding import Typed, stage_of
 from vmend.rules.subject import Subject
 from vmend.workflows.checker import Checker
+from vmend.workflows.fewest import fewest
 
 # The errors that a tensor-parallel split can cause.
 _OF_A_SPLIT = (codes.ConfigRejected, codes.EngineError, codes.NoKernel, codes.ShapeMismatch)
@@ -95,6 +98,15 @@ def _blame_the_flags(checker: Checker, subject: Subject, findings: list[Finding]
     hints = (
         (Remedy("flag", "set num_speculative_tokens in --speculative-config"),) if uncounted else ()
     )
+    if not hints and not drafter_is_at_fault:
+        said = " ".join(each.message for each in findings).replace("_", "-")
+        names = dict.fromkeys(flag_name(word) for word in deployment.args if is_flag(word))
+        suspects = sorted((n for n in names if f"--{n}" not in bare), key=lambda n: n not in said)
+
+        def passes_without(gone: Sequence[str]) -> bool:
+            return passes("Trying fewer flags", deployment.with_flags(dict.fromkeys(gone)))
+
+        hints = (_leave_out(fewest(suspects, passes_without)),) if suspects else ()
 
     def reblamed(finding: Typed) -> Typed:
         if drafter_is_at_fault and not _ABOUT_SPECULATION.search(finding.message):
@@ -116,10 +128,19 @@ def _blame_the_kernel_flags(
         return findings
     doing = "Trying the kernels that vLLM would choose"
     trial = checker.try_flags(subject, doing, dict.fromkeys(chosen))
-    remedy = Remedy("flag", f"leave out {' and '.join(f'--{name}' for name in chosen)}")
+    if not (cured := [each for each in suspects if trial.cures(each)]):
+        return findings
+
+    def cures(names: Sequence[str]) -> bool:
+        fewer = checker.try_flags(subject, doing, dict.fromkeys(names))
+        return all(map(fewer.cures, cured)) and len(fewer.new_errors) <= len(trial.new_errors)
+
+    remedies = (_leave_out(fewest(chosen, cures)),)
     return [
-        replace(each, fault="flag", remedies=(remedy,))
-        if each in suspects and trial.cures(each)
-        else each
+        replace(each, fault="flag", remedies=remedies) if each in cured else each
         for each in findings
     ]
+
+
+def _leave_out(names: Sequence[str]) -> Remedy:
+    return Remedy("flag", f"leave out {' and '.join(f'--{name}' for name in names)}")
