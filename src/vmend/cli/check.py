@@ -38,7 +38,7 @@ def main(argv: list[str]) -> int:
                 if chosen.json:
                     emit(outcome.to_dict())
                 elif len(vllms) == len(gpus) == 1:
-                    _print(outcome, first=not outcomes, alone=len(entries) == 1)
+                    _print(outcome, first=not outcomes, verbose=chosen.verbose)
                 outcomes.append(outcome)
     if not chosen.json and len(outcomes) != 1:
         _print_summary(outcomes, lists[0], chosen)
@@ -62,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--static", action="store_true", help="check the files only; needs no vLLM")
     add("--deep", action="store_true", help="read every scale tensor, not only the scalar ones")
     add("--strict", action="store_true", help="exit with 3 if a stage could not be checked")
+    add("--verbose", action="store_true", help="show notes, and the details of each warning")
     add("--dry-run", action="store_true", help="print what was read, and open no model")
     batch = ("batch", 'as --from, for a JSON list of {"model": ..., "args": [...]}')
     sources.add_from(parser, kinds=[batch, ("compose", "as --from, for a compose file")])
@@ -69,13 +70,15 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _print(outcome: Outcome, *, first: bool, alone: bool) -> None:
+def _print(outcome: Outcome, *, first: bool, verbose: bool) -> None:
     if not first:
         say()
     entry = outcome.entry
     name = f"service {entry.name}" if entry.kind == "compose" else entry.name
     title = ": ".join(filter(None, (name, outcome.report.model))) or "(no model)"
-    render.print_report(outcome.report, title=title, with_flags=bool(entry.kind) or not alone)
+    # The flags tell the entries of a batch apart. Those of a real service fill a screen.
+    with_flags = bool(entry.kind) and (verbose or not entry.name)
+    render.print_verdict_first(outcome.report, title=title, with_flags=with_flags, verbose=verbose)
 
 
 def _print_summary(

@@ -10,7 +10,7 @@ from vmend.errors import UsageError
 
 # The flags that only some of `check`, `fix` and `serve` take. vLLM has none of them.
 _OWNERS = {
-    **dict.fromkeys(("--static", "--strict", "--batch", "--compose"), ("check",)),
+    **dict.fromkeys(("--static", "--strict", "--verbose", "--batch", "--compose"), ("check",)),
     **dict.fromkeys(("-o", "--out", "--head-from", "--lossy", "--copy"), ("fix",)),
     "--force": ("serve",),
     "--deep": ("check", "fix"),

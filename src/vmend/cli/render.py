@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from vmend.cli.brief import brief
 from vmend.cli.patterns import fold
 from vmend.cli.terminal import Style, Styled, say, say_wrapped
 from vmend.deployment import Command
@@ -30,12 +31,31 @@ def print_report(report: Report, *, title: str | None = None, with_flags: bool =
     if with_flags and report.args:
         say("  flags    ", str(Command(report.args)))
     _print_setting(report)
+    _print_findings(report)
+    _print_verdict(report)
+
+
+def print_verdict_first(report: Report, *, title: str, with_flags: bool, verbose: bool) -> None:
+    say(Styled(one_line(title), "bold"))
+    label = Styled(report.verdict, VERDICT_STYLES[report.verdict])
+    say_wrapped([label, ": "], f"{_tally(report)}.", "  ")
+    if with_flags and report.args:
+        say("  flags    ", str(Command(report.args)))
+    _print_setting(report)
+    shown, folded = (report, 0) if verbose else brief(report)
+    _print_findings(shown)
+    if report.not_checked:
+        say_wrapped(["Not checked: "], f"{'; '.join(report.not_checked)}.", "  ")
+    if folded:
+        say(f"--verbose shows {count(folded, 'more note')}.")
+
+
+def _print_findings(report: Report) -> None:
     say()
     order = list(_SEVERITY_STYLES)
     for finding in sorted(report.findings, key=lambda finding: order.index(finding.severity)):
         print_finding(finding)
         say()
-    _print_verdict(report)
 
 
 def print_finding(finding: Finding) -> None:
