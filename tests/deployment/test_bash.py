@@ -187,6 +187,12 @@ def test_two_servers_on_one_side_stay_two(read):
     assert len(read(f"if {PROBE}; then vllm serve m --port 1 & vllm serve m --port 2; fi")) == 2
 
 
+def test_flags_that_a_comment_cuts_off_are_named(read):
+    (entry,) = read("vllm serve m --a 1 \\\n  # --b \\\n  --c 2")
+    assert entry.written.args == ("--a", "1")
+    assert "--c on line 3" in entry.unresolved[0]
+
+
 def test_a_guard_for_another_machine_is_passed_and_named(read):
     (entry,) = read('[ -d /no/such ] || { echo "mount it"; exit 1; }\nvllm serve m')
     assert entry.unresolved == ("here the script would exit: /no/such is missing",)
@@ -210,6 +216,7 @@ def test_nothing_is_run_or_written(read, tmp_path):
         ("docker compose up -d", "give the compose file"),
         ("#!/usr/bin/env python3\nimport vllm", "no shell script"),
         ("f() { f; }; f", "too deeply"),
+        ("vllm serve <your-model> --port 1", "in the place of the model"),
         ("bash file", "start each other"),
         ("x=a; while true; do x=$x$x; done", "grows past"),
         ("echo {1..999}{1..999}", "more than 10,000 words"),

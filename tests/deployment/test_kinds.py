@@ -57,6 +57,12 @@ def test_our_own_variables_are_not_the_files(read, monkeypatch):
     assert (direct.written.env, passed.written.env) == ({}, {"VLLM_OURS": "1"})
 
 
+def test_set_supplies_a_variable_of_the_image(read):
+    text = "docker run my/vllm sh -c 'vllm serve $MODEL_X'"
+    assert "--set MODEL_X=" in read(text)[0].problem
+    assert read(text, MODEL_X="org/m")[0].written.model == "org/m"
+
+
 def test_download_dir_is_a_hub_cache(read, tmp_path):
     snapshot = tmp_path / "d/models--org--m/snapshots/abc"
     snapshot.mkdir(parents=True)

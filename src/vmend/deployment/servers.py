@@ -64,6 +64,8 @@ def _entry(process: Process) -> Entry:
     if process.problem:
         return entry
     view = HostView(process)
+    if mark := mark_in(process.image or ""):
+        view.notes.append(f"the image depends on {reason(mark)}")
     try:
         meant, found = mistakes.read_past(process.argv)
         model, args = _model_and_arguments(process, meant, view)

@@ -63,6 +63,8 @@ class Source:
 
     def has_key(self, *keys: str) -> bool:
         """Whether it is YAML or JSON, with all of these keys at the top of one document."""
+        if not all(key in self.text for key in keys):
+            return False
         try:
             return any(isinstance(each, dict) and each.keys() >= {*keys} for each in self.documents)
         except InputError:

@@ -42,7 +42,8 @@ def variables_not_read(
     entry: Entry, package: Path, version: str, patches: Sequence[bytes]
 ) -> Iterator[Typed]:
     """Most variables are listed in envs.py, so the other files are read only for the rest."""
-    names = {name for name in entry.deployment.env if name.startswith("VLLM_")}
+    given = (entry.written or entry.deployment).env
+    names = {name for name in given if name.startswith("VLLM_")}
     names -= entry.own_variables
     listed = _names_in(package / "envs.py") if names else set()
     names -= {*listed, *(name.decode() for text in patches for name in _NAME.findall(text))}

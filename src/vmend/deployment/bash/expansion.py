@@ -153,7 +153,9 @@ class Expander(ABC):
 
     def _lookup(self, name: str, index: str | None = None) -> str | list[str] | None:
         self.process.reading.used.add(name)
-        return value_of(self.state, self.script, name, index)
+        value = value_of(self.state, self.script, name, index)
+        # An image may set variables of its own, so --set reaches into containers too.
+        return self.process.reading.given.get(name) if value is None and name.isupper() else value
 
     def _or_empty(self, name: str, value: str | list[str] | None) -> str | list[str]:
         return with_unset("", [name]) if value is None else value

@@ -94,7 +94,7 @@ def start_container(container: Container) -> bool:
         reading.starts.append(process)
         return False
     is_script = not understood and words and program(words[0]).endswith((".sh", ".py"))
-    if is_script or not words:
+    if is_script or not (words or process.clustered):  # KubeRay gives its nodes their command
         reading.dead_ends.append(f"what the image {process.image} starts is inside the image")
     return len(reading.dead_ends) > ended
 
@@ -193,6 +193,10 @@ def _not_run(shell: Shell, process: Process) -> tuple[str, Status]:
     while inner := unwrapped(process):
         process = inner
     name = program(process.argv[0])
+    if process.argv[0].startswith("--") and (starts := process.reading.starts):
+        flag = process.argv[0].partition("=")[0]
+        why = "the line before it is a comment, or does not end in a backslash"
+        starts[-1] = starts[-1].noting(f"{flag} on {shell.where} never reaches vLLM: {why}")
     line = " ".join([name, *process.argv[1:]])
     if re.match(r"ray start|\S*(run_cluster|multi-node-serving)", line):
         shell.process = replace(shell.process, clustered=True)

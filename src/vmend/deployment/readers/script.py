@@ -22,6 +22,8 @@ def recognizes(source: Source) -> bool:
 def read(source: Source) -> list[Entry]:
     if re.match(r"#!.*\b(python|perl|node|fish|pwsh)", source.text):
         raise InputError(f"{source.name} is no shell script, so vmend cannot find vLLM in it")
+    if blank := re.search(r"(?m)^[^#'\"\n]*(?:vllm serve|--model)[ =](<[\w/ -]+>)", source.text):
+        raise InputError(f"{source.name} has {blank[1]} in the place of the model that vLLM serves")
     # `--set 1=VALUE` gives the script an argument.
     numbers = [n for n in range(1, _MOST_ARGUMENTS + 1) if str(n) in source.given]
     arguments = (source.given.get(str(n + 1), "") for n in range(max(numbers, default=0)))
