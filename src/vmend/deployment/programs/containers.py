@@ -160,7 +160,7 @@ def _with_option(inside: Process, option: str, value: str, outer: Process) -> Pr
         if rest:
             _mount(inside, rest.partition(":")[0], source if is_path else None, outer)
     elif option == "--mount":
-        fields = dict(each.partition("=")[::2] for each in next(csv.reader([value]), []))
+        fields = dict(each.partition("=")[::2] for each in next(csv.reader(value.splitlines()), []))
         source = mark_in(as_folder(value)) or fields.get("source") or fields.get("src") or ""
         target = fields.get("target") or fields.get("destination") or fields.get("dst") or ""
         _mount(inside, target, source if fields.get("type") == "bind" else None, outer)
