@@ -1,0 +1,1 @@
+"""AMD's cards, on vLLM's ROCm platform."""
