@@ -66,6 +66,8 @@ def _not_checked(report: Report, subject: Subject) -> tuple[str, ...]:
         items = ["what vLLM does with these files"]
     if not subject.deep and any(each.quantization for each in subject.checkpoints):
         items.append("block scales (--deep reads them)")
+    if subject.card.vendor == "amd" and report.ran(Stage.CONFIG):
+        items.append("a real AMD card (these results are unconfirmed by hardware)")
     return (*items, *report.not_checked, *_NEVER_CHECKED)
 
 
