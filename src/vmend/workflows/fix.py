@@ -9,6 +9,7 @@ from vmend.checkpoint import Checkpoint
 from vmend.checkpoint.documents import Json
 from vmend.deployment import Command, Deployment
 from vmend.deployment.command import words_of
+from vmend.deployment.entries import Entry
 from vmend.deployment.words import as_operand
 from vmend.repair.edited import EditedCheckpoint
 from vmend.repair.inputs import open_donor, require_folder
@@ -17,8 +18,10 @@ from vmend.repair.writer.output import Output
 from vmend.report import Finding, Report
 from vmend.report.report import public
 from vmend.system.files import scratch_folder
+from vmend.workflows.batch import with_what_the_file_says
 from vmend.workflows.check import check_with
 from vmend.workflows.checker import Checker
+from vmend.workflows.checkers import Checkers, Settings
 from vmend.workflows.repairing import Rounds, State
 from vmend.workflows.stand_in import StandIns, pointed_at
 from vmend.workflows.trial import Occurrence, occurrences
@@ -45,23 +48,48 @@ def fix(
     for a head that is missing or broken. Repairs that change numbers need `lossy`. Unchanged shards
     are linked unless `copy` is set. With `dry_run`, the plan is returned and nothing is written.
     """
-    deployment = Deployment(as_operand(os.fspath(model)), words_of(args, "args"))
-    spec = os.fspath(vllm) if vllm else None
-    with (
-        deployment.command.hidden_in_errors(),
-        Checker(vllm=spec, gpu=gpu, deep=deep or lossy) as checker,
-    ):
+    deployment = Deployment(os.fspath(model), words_of(args, "args"))
+    return fix_entry(
+        Entry(deployment),
+        out,
+        head_from=head_from,
+        lossy=lossy,
+        dry_run=dry_run,
+        copy=copy,
+        deep=deep,
+        vllm=os.fspath(vllm) if vllm else None,
+        gpu=gpu,
+    )
+
+
+def fix_entry(
+    entry: Entry,
+    out: PathLike,
+    *,
+    head_from: PathLike | None,
+    lossy: bool,
+    dry_run: bool,
+    copy: bool,
+    deep: bool,
+    vllm: str | None,
+    gpu: str | None,
+) -> Result:
+    """`fix`, with the vLLM, the card and the patches that the entry's file names."""
+    settings = Settings(vllm, gpu, deep=deep or lossy)
+    with entry.deployment.command.hidden_in_errors(), Checkers(settings) as checkers:
+        prepared = checkers.prepare(entry)
         result = fix_with(
-            checker,
-            deployment,
+            prepared.checker,
+            replace(entry.deployment, model=as_operand(entry.deployment.model)),
             out,
             head_from=head_from,
             lossy=lossy,
             dry_run=dry_run,
             copy=copy,
-            checked_with={"vllm": spec, "gpu": gpu},
+            checked_with={"vllm": vllm, "gpu": gpu},
         )
-    return replace(result, report=result.report and public(result.report))
+    report = result.report and public(with_what_the_file_says(result.report, entry, prepared))
+    return replace(result, report=report)
 
 
 def fix_with(
