@@ -4,3 +4,4 @@ from vmend.report.codes.engine import *  # noqa: F403
 from vmend.report.codes.files import *  # noqa: F403
 from vmend.report.codes.settings import *  # noqa: F403
 from vmend.report.codes.tensors import *  # noqa: F403
+from vmend.report.codes.values import *  # noqa: F403

@@ -18,6 +18,7 @@ from vmend.rules.files import (
     shards,
     storage,
     tokenizer,
+    unquantized,
 )
 from vmend.rules.subject import Subject
 
@@ -42,6 +43,7 @@ _RULES = (
     absent_scales.missing,
     scales.bad_values,
     fused.differing_scales,
+    unquantized.nothing_quantized,
 )
 
 
@@ -56,4 +58,8 @@ def checkpoint_findings(subject: Subject, role: Role) -> list[Typed]:
     subject = replace(subject, role=role)
     with paused_gc():
         found = [*shards.no_safetensors(subject)] or [f for rule in _RULES for f in rule(subject)]
+        if subject.deep:
+            from vmend.rules.files import values  # noqa: PLC0415 (it imports numpy)
+
+            found += [*values.bad_values(subject, found)]
     return [replace(finding, role=role) for finding in found]

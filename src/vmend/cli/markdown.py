@@ -1,0 +1,69 @@
+"""`check --markdown`: a block for a model card."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from vmend.cli import values
+from vmend.cli.terminal import say
+from vmend.deployment import Command
+from vmend.deployment.words import as_operand
+from vmend.report import Report
+from vmend.version import __version__
+from vmend.wording import one_line, size
+
+_PUNCTUATION = re.compile(r"[\\`*_{}\[\]<>|&#!~$@]|(?<=:)/|(?<=www)\.")
+
+
+def print_markdown(reports: Sequence[Report]) -> None:
+    """One block for each deployment, with a row for each release and card."""
+    deployments: dict[tuple[str, tuple[str, ...]], list[Report]] = {}
+    for report in reports:
+        deployments.setdefault((report.model, report.args), []).append(report)
+    say("\n\n".join("\n".join(_block(each)) for each in deployments.values()))
+
+
+def _block(reports: list[Report]) -> Iterator[str]:
+    first = reports[0]
+    commit = f" at commit {_text(first.revision)}" if first.revision else ""
+    yield from ("## Serving with vLLM", "")
+    yield f"{_text(first.model)}{commit} was checked with vllm-mend {__version__}, without a GPU."
+    command = str(Command(("vllm", "serve", as_operand(first.model), *first.args)))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
+    yield from ("", f"{fence}sh", command, fence, "")
+    yield from ("| vLLM | GPU | Verdict | Memory |", "|---|---|---|---|")
+    for report in reports:
+        patches = f" with {', '.join(report.patches)}" if report.patches else ""
+        release = f"{report.vllm}{patches}" if report.vllm else "none: files only"
+        card = f"{report.gpu_name} ({report.gpu})" if report.gpu_name else str(report.gpu)
+        yield _row(release, card, report.verdict, _memory(report))
+    if first.formats:
+        yield from ("", "| Stored as | Size | Share of bytes |", "|---|--:|--:|")
+        yield from (_row(s.format, size(s.bytes), f"{s.share:.1%}") for s in first.formats)
+    facts = [(label, text) for label, text in values.value_lines(first) if label != "stored"]
+    findings = (f for report in reports for f in report.findings if f.severity != "note")
+    facts += dict.fromkeys((f"{f.severity} {f.code}", f.message) for f in findings)
+    if facts:
+        yield ""
+        yield from (f"- **{label.capitalize()}:** {_text(text)}" for label, text in facts)
+    unchecked = dict.fromkeys(item for report in reports for item in report.not_checked)
+    if unchecked:
+        yield from ("", "Not checked:", "")
+        yield from (f"- {_text(item)}" for item in unchecked)
+
+
+def _memory(report: Report) -> str:
+    if not report.ranks:
+        return "not measured"
+    largest = max(report.ranks, key=lambda rank: rank.weight_bytes)
+    each = " a GPU" * (len(report.ranks) > 1)
+    return f"weights {size(largest.weight_bytes)}{each}, of {size(largest.card_bytes)}"
+
+
+def _row(*cells: str) -> str:
+    return f"| {' | '.join(map(_text, cells))} |"
+
+
+def _text(text: str) -> str:
+    """Text that Markdown shows as it is: no link, tag, emphasis or new line."""
+    entities = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
+    return _PUNCTUATION.sub(lambda m: entities.get(m[0], f"\\{m[0]}"), one_line(text))

@@ -1,0 +1,38 @@
+"""Short conversations with which a chat template is tried, as the template receives them."""
+
+from typing import Any
+
+QUESTION = "What is the weather in Oslo?"
+
+_USER = {"role": "user", "content": QUESTION}
+_CALL = {"name": "weather", "arguments": {"city": "Oslo"}}
+_CALL_ID = "call00001"  # Mistral's templates want nine letters and digits
+
+TOOLS: list[dict[str, Any]] = [
+    {
+        "type": "function",
+        "function": {
+            "name": "weather",
+            "description": "Get the weather in a city.",
+            "parameters": {
+                "type": "object",
+                "properties": {"city": {"type": "string", "description": "The city's name."}},
+                "required": ["city"],
+            },
+        },
+    }
+]
+CONVERSATIONS: dict[str, list[dict[str, Any]]] = {
+    "user": [_USER],
+    "system": [{"role": "system", "content": "Answer in one line."}, _USER],
+    "second user": [_USER, {"role": "assistant", "content": "It rains."}, _USER],
+    "tool": [
+        _USER,
+        {
+            "role": "assistant",
+            "content": "",
+            "tool_calls": [{"id": _CALL_ID, "type": "function", "function": _CALL}],
+        },
+        {"role": "tool", "tool_call_id": _CALL_ID, "content": "Rain, 9 degrees."},
+    ],
+}

@@ -1,0 +1,71 @@
+"""Start the program behind `--kld` in vLLM's interpreter, and answer its requests for weights."""
+
+import contextlib
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vmend.checkpoint.documents import Json
+
+_PROGRAM = Path(__file__).parent / "worker" / "kld" / "program.py"
+_SETTINGS = {
+    "HF_HUB_OFFLINE": "1",
+    "DO_NOT_TRACK": "1",
+    "TORCHDYNAMO_DISABLE": "1",
+    "OMP_WAIT_POLICY": "PASSIVE",  # torch's idle threads would take the cores that decode
+}
+
+
+class CannotRunError(Exception):
+    """Why the two models cannot be run."""
+
+
+class Wanted(NamedTuple):
+    side: str  # "model" or "base"
+    name: str
+    shape: list[int]
+    rows: list[tuple[int, int]] | None
+    optional: bool
+
+
+def run_both(python: Path, job: Json, supply: Callable[[Wanted], Iterable[Any] | None]) -> Json:
+    """The figures. `supply` gives a weight as buffers of float32, or None if there is none."""
+    with (
+        tempfile.TemporaryFile() as log,
+        contextlib.suppress(BrokenPipeError),
+        _started(python, log) as program,
+    ):
+        assert program.stdin is not None and program.stdout is not None
+        program.stdin.write(json.dumps(job).encode() + b"\n")
+        program.stdin.flush()
+        for line in filter(lambda line: b"\0" in line, program.stdout):
+            message = json.loads(line.rpartition(b"\0")[2])
+            if "figures" in message:
+                return dict(message["figures"])
+            if "error" in message:
+                raise CannotRunError(f"transformers raised {message['error'].splitlines()[0]}")
+            buffers = supply(Wanted(**message))
+            program.stdin.write(b"-" if buffers is None else b"+")
+            program.stdin.writelines(buffers or ())
+            program.stdin.flush()
+        log.seek(0)
+        last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        raise CannotRunError(f"vLLM's interpreter ended with status {program.wait()}: {last}")
+    raise CannotRunError("vLLM's interpreter ended early; it may have run out of memory")
+
+
+@contextlib.contextmanager
+def _started(python: Path, log: Any) -> Iterator[subprocess.Popen[bytes]]:
+    pipe, environment = subprocess.PIPE, {**os.environ, **_SETTINGS}
+    program = subprocess.Popen(
+        [python, _PROGRAM], stdin=pipe, stdout=pipe, stderr=log, env=environment
+    )
+    with program:
+        try:
+            yield program
+        finally:
+            program.kill()

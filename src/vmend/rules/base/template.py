@@ -1,0 +1,89 @@
+"""The chat template against the base's, by what each renders."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from jinja2 import TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from vmend.checkpoint import Checkpoint
+from vmend.checkpoint.documents import section
+from vmend.knowledge.conversations import CONVERSATIONS, TOOLS
+from vmend.report import Typed, codes
+from vmend.rules.base.reading import json_of, text_of
+from vmend.rules.base.tokenizer import special_token
+from vmend.rules.subject import Subject
+
+JINJA = "chat_template.jinja"
+_IN_JSON = ("tokenizer_config.json", "chat_template.json")
+_GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
+
+
+def differences(subject: Subject, base: Checkpoint) -> Iterator[Typed]:
+    flags = subject.flags
+    if flags.get("chat-template") or flags.get("tokenizer") or flags.get("skip-tokenizer-init"):
+        return
+    own, theirs = template_of(subject.target), template_of(base)
+    if theirs is None or subject.target.is_mistral_format or (own and own[1] == theirs[1]):
+        return
+    if own is None:
+        yield codes.SettingsDiffer(
+            "the base has a chat template, and the export has none",
+            severity="warning" if subject.pools else "error",
+            file=JINJA,
+            notes=("vLLM refuses every chat request, or formats it with a generic template",),
+            files=(JINJA,),
+        )
+        return
+    tokens = {name: special_token(base, name) or "" for name in ("bos_token", "eos_token")}
+    found, expected = _rendered(own[1], tokens), _rendered(theirs[1], tokens)
+    changed = [name for name, text in expected.items() if found.get(name) != text]
+    if changed or not expected:
+        turn = f"renders a {changed[0]} turn in another way" if changed else "has another text"
+        yield codes.SettingsDiffer(
+            f"the chat template differs from the base's: it {turn}",
+            severity="error" if {*changed} - {"tool"} and not subject.pools else "warning",
+            file=own[0],
+            files=(JINJA,),
+        )
+
+
+def template_of(checkpoint: Checkpoint) -> tuple[str, str] | None:
+    """The file and the text of the template that transformers takes."""
+    if text := text_of(checkpoint, JINJA):
+        return JINJA, text
+    for file in _IN_JSON:
+        template = section(json_of(checkpoint, file)).get("chat_template")
+        if isinstance(template, list):
+            named = {str(section(each).get("name")): section(each) for each in template}
+            template = section(named, "default").get("template")
+        if template and isinstance(template, str):
+            return file, template
+    return None
+
+
+def _rendered(template: str, tokens: dict[str, str]) -> dict[str, str]:
+    """The conversations that the template accepts, rendered as transformers would."""
+    jinja = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    jinja.filters["tojson"] = lambda value, **options: json.dumps(value, **options)
+    jinja.globals.update(raise_exception=_refuse, strftime_now=str)
+    # transformers' `generation` tag only marks the assistant's tokens for training.
+    source = _GENERATION_TAG.sub(lambda m: f"{m[1]}{'endif' if m[2] else 'if 1'}{m[3]}", template)
+    found = {}
+    for name, messages in CONVERSATIONS.items():
+        values: dict[str, Any] = {"messages": messages, "add_generation_prompt": True, **tokens}
+        try:
+            found[name] = jinja.from_string(source).render(
+                values, tools=TOOLS if name == "tool" else None
+            )
+        except Exception:  # a template can raise anything
+            continue
+    return found
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)

@@ -1,0 +1,102 @@
+"""Stored bytes as numbers: floats of every width, and integers that are packed into words."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from vmend.checkpoint import Checkpoint, Tensor
+from vmend.checkpoint.floats import numpy_dtype
+from vmend.checkpoint.source import read_range
+
+Array = np.ndarray[Any, Any]
+
+SWAPPED_NIBBLES = bytes((byte << 4 | byte >> 4) & 0xFF for byte in range(256))
+
+_E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)
+
+
+def read_rows(checkpoint: Checkpoint, tensor: Tensor, rows: slice = slice(None)) -> Array:
+    """Some rows of a stored matrix, as a matrix of bytes."""
+    first, end, _ = rows.indices(tensor.shape[0])
+    width = tensor.nbytes // tensor.shape[0]
+    span = tensor.start + first * width, tensor.start + end * width
+    data = read_range(checkpoint.source, tensor.file, *span)
+    return np.frombuffer(data, np.uint8).reshape(end - first, width)
+
+
+def floats(dtype: str, data: Array) -> Array:
+    """A matrix of bytes as a new matrix of float32."""
+    if dtype == "BF16":
+        words = data.view("<u2").astype(np.uint32)
+        words <<= 16
+        return words.view(np.float32)
+    if dtype == "F16":
+        return _look_up(_table(dtype), data.view("<u2"))
+    if dtype.startswith("F8"):
+        if data.shape[1] % 2:
+            return _look_up(_table(dtype), data)
+        return _look_up(_pair_table(dtype), data.view("<u2"))
+    return data.view(numpy_dtype(dtype)).astype(np.float32)
+
+
+def fp4(data: Array) -> Array:
+    """Two E2M1 numbers from each byte, the low nibble first."""
+    return _look_up(_fp4_table(), data)
+
+
+def unpacked(data: Array, bits: int) -> Array:
+    """The unsigned integers that fill each row of bytes from its lowest bit on, as float32."""
+    if bits == 8:
+        return data.astype(np.float32)
+    if 8 % bits == 0:
+        return _look_up(_integer_table(bits), data)
+    single = np.unpackbits(data, axis=1, bitorder="little")
+    single = single[:, : single.shape[1] // bits * bits].reshape(len(data), -1, bits)
+    return np.packbits(single, axis=2, bitorder="little")[..., 0].astype(np.float32)
+
+
+def unpacked_by_word(data: Array, bits: int) -> Array:
+    """As `unpacked`, where no integer crosses the end of a 32-bit word."""
+    shifts = np.arange(32 // bits, dtype=np.uint32) * bits
+    codes = data.view("<u4")[..., None] >> shifts & (1 << bits) - 1
+    return codes.reshape(len(data), -1).astype(np.float32)
+
+
+def swap_nibbles(data: Array) -> Array:
+    return data << 4 | data >> 4
+
+
+def squares(values: Array) -> float:
+    flat = values.ravel()
+    return float(np.dot(flat, flat))
+
+
+def _look_up(table: Array, indices: Array) -> Array:
+    # "wrap" skips the bounds check, and every index is in range.
+    return table.take(indices, axis=0, mode="wrap").reshape(len(indices), -1)
+
+
+@cache
+def _table(dtype: str) -> Array:
+    kind = numpy_dtype(dtype)
+    every = np.arange(1 << 8 * kind.itemsize, dtype=f"<u{kind.itemsize}")
+    with np.errstate(invalid="ignore"):
+        return every.view(kind).astype(np.float32)
+
+
+@cache
+def _pair_table(dtype: str) -> Array:
+    """Two bytes in one look-up, which takes half the time."""
+    return _table(dtype)[np.arange(1 << 16, dtype="<u2").view(np.uint8).reshape(-1, 2)]
+
+
+@cache
+def _integer_table(bits: int) -> Array:
+    codes = np.arange(256)[:, None] >> np.arange(0, 8, bits) & (1 << bits) - 1
+    return codes.astype(np.float32)
+
+
+@cache
+def _fp4_table() -> Array:
+    return np.concatenate([_E2M1, -_E2M1])[_integer_table(4).astype(np.intp)]
