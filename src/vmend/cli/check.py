@@ -9,7 +9,8 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from vmend.cli import options, render
+from vmend.cli import options, render, values
+from vmend.cli.markdown import print_markdown
 from vmend.cli.matrix import print_matrix
 from vmend.cli.terminal import emit, say
 from vmend.deployment import Deployment
@@ -20,10 +21,13 @@ from vmend.errors import UsageError
 from vmend.rehearsal.cards import choose_card
 from vmend.wording import count
 from vmend.workflows.batch import Outcome, check_entries
+from vmend.workflows.scope import Baseline
 
 
 def main(argv: list[str]) -> int:
     chosen, words = options.split_vllm_flags(_parser(), argv)
+    if chosen.json and chosen.markdown:
+        raise UsageError("give --json or --markdown, not both")
     entries = _entries(chosen, words)
     settings = list(product(chosen.vllm or [None], chosen.gpu or [None]))
     for gpu in chosen.gpu or ():
@@ -34,10 +38,12 @@ def main(argv: list[str]) -> int:
             for outcome in stream:
                 if chosen.json:
                     emit(outcome.to_dict())
-                elif len(settings) == 1:
+                elif len(settings) == 1 and not chosen.markdown:
                     _print(outcome, first=not outcomes, alone=len(entries) == 1)
                 outcomes.append(outcome)
-    if not chosen.json and len(outcomes) != 1:
+    if chosen.markdown:
+        print_markdown([outcome.report for outcome in outcomes])
+    elif not chosen.json and len(outcomes) != 1:
         _print_summary(outcomes, entries, chosen)
     statuses = {outcome.exit_status(strict=chosen.strict) for outcome in outcomes}
     return 1 if 1 in statuses else max(statuses, default=0)
@@ -57,7 +63,10 @@ def _parser() -> argparse.ArgumentParser:
     options.add_patch(parser)
     add = parser.add_argument
     add("--static", action="store_true", help="check the files only; needs no vLLM")
-    add("--deep", action="store_true", help="read every scale tensor, not only the scalar ones")
+    add("--deep", action="store_true", help="read every scale and weight, for damaged values")
+    values.add_base(parser, "compare the weights and the files around them")
+    values.add_kld(parser)
+    add("--markdown", action="store_true", help="print a block for a model card")
     add("--strict", action="store_true", help="exit with 3 if a stage could not be checked")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--batch", metavar="FILE", help='check a JSON list of {"model": ..., "args": [...]}')
@@ -100,6 +109,9 @@ def _check(
         deep=chosen.deep,
         patches=chosen.patch,
         keep_going=chosen.batch is not None or chosen.compose is not None,
+        baseline=Baseline.of(
+            chosen.base, kld=chosen.kld, text=chosen.text, tokens=chosen.kld_tokens, vllm=vllm
+        ),
     )
 
 

@@ -13,6 +13,8 @@ _OWNERS = {
     **dict.fromkeys(("--static", "--strict", "--batch", "--compose"), ("check",)),
     **dict.fromkeys(("-o", "--out", "--head-from", "--lossy", "--copy"), ("fix",)),
     "--force": ("serve",),
+    **dict.fromkeys(("--kld", "--kld-tokens", "--text", "--markdown"), ("check",)),
+    "--base": ("check", "fix"),
     "--deep": ("check", "fix"),
     "--patch": ("check", "serve"),
     "--dry-run": ("fix", "serve"),

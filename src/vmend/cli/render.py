@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from vmend.cli.patterns import fold
 from vmend.cli.terminal import Style, Styled, say, say_wrapped
+from vmend.cli.values import value_lines
 from vmend.deployment import Command
 from vmend.report import Finding, RankWeights, Remedy, Report, Severity, Stage, Verdict
 from vmend.wording import count, one_line, size
@@ -65,6 +66,8 @@ def _print_setting(report: Report) -> None:
         say_wrapped(["  GPU      "], card + _CARD_REASONS.get(report.gpu_source or "", ""))
     if report.ranks:
         say_wrapped(["  weights  "], _weights(report.ranks))
+    for label, text in value_lines(report):
+        say_wrapped([f"  {label:<9}"], one_line(text))
 
 
 def _weights(ranks: Sequence[RankWeights]) -> str:

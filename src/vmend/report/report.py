@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from vmend.report.comparison import Comparison, Pooling, Share
 from vmend.report.finding import Finding, Typed
 from vmend.report.stage import Stage, StageState
 
@@ -34,6 +35,9 @@ class Report:
     ranks: tuple[RankWeights, ...] = ()
     not_checked: tuple[str, ...] = ()
     static: bool = False
+    formats: tuple[Share, ...] = ()
+    pooling: Pooling | None = None
+    comparison: Comparison | None = None
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -81,6 +85,9 @@ class Report:
             "findings": [finding.to_dict() for finding in self.findings],
             "ranks": [dict(vars(rank)) for rank in self.ranks],
             "not_checked": [*self.not_checked],
+            "formats": [dict(vars(share)) for share in self.formats],
+            "pooling": self.pooling and dict(vars(self.pooling)),
+            "comparison": self.comparison and self.comparison.to_dict(),
         }
 
 

@@ -11,6 +11,7 @@ from vmend.errors import RefusedError, VmendError
 from vmend.report import Fault, Remedy, Report, Stage, StageState, codes
 from vmend.workflows.check import check_with, hide_secrets
 from vmend.workflows.checker import Checker
+from vmend.workflows.scope import Baseline
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ def check_entries(
     deep: bool,
     patches: Sequence[str],
     keep_going: bool,
+    baseline: Baseline | None = None,
 ) -> Generator[Outcome, None, None]:
     """With `keep_going`, an entry that cannot be read is an `unknown` report, not an error."""
     checkers: dict[str | None, Checker] = {}
@@ -49,9 +51,9 @@ def check_entries(
                 checker = Checker(vllm=spec, gpu=gpu, static=static, deep=deep, patches=patches)
                 checkers[spec] = stack.enter_context(checker)
             if keep_going:
-                report = _check_or_explain(checkers[spec], entry)
+                report = _check_or_explain(checkers[spec], entry, baseline)
             else:
-                report = check_with(checkers[spec], entry.deployment)
+                report = check_with(checkers[spec], entry.deployment, baseline=baseline)
             report = _with_mistakes(report, entry)
             yield Outcome(
                 entry, _with_unresolved(report, entry, may_stand_in=vllm is None and not static)
@@ -67,12 +69,12 @@ def _vllm_of_image(entry: Entry) -> str | None:
     return str(vllm.python) if vllm else None
 
 
-def _check_or_explain(checker: Checker, entry: Entry) -> Report:
+def _check_or_explain(checker: Checker, entry: Entry, baseline: Baseline | None) -> Report:
     problem = entry.problem
     fault: Fault = "flag"
     if problem is None:
         try:
-            return check_with(checker, entry.deployment)
+            return check_with(checker, entry.deployment, baseline=baseline)
         except RefusedError:  # concerns all entries, so it ends the batch
             raise
         except (VmendError, OSError) as error:

@@ -9,6 +9,8 @@ from vmend.report import Finding, Report, Stage
 from vmend.report.report import public
 from vmend.rules.subject import Subject
 from vmend.workflows.checker import Checker
+from vmend.workflows.scope import Baseline
+from vmend.workflows.values import examine_values
 
 _NEVER_CHECKED = ("GPU kernels", "memory use")
 
@@ -22,12 +24,17 @@ def check(
     static: bool = False,
     deep: bool = False,
     patches: Sequence[str | os.PathLike[str]] = (),
+    base: str | os.PathLike[str] | None = None,
+    kld: bool = False,
+    text: str | os.PathLike[str] | None = None,
+    kld_tokens: int | None = None,
 ) -> Report:
     """Check `model` as `vllm serve model *args` would load it. The keywords are CLI flags."""
     deployment = Deployment(os.fspath(model), tuple(args))
     spec, refs = vllm and os.fspath(vllm), [os.fspath(patch) for patch in patches]
+    baseline = Baseline.of(base, kld=kld, text=text, tokens=kld_tokens, vllm=spec or None)
     with Checker(vllm=spec or None, gpu=gpu, static=static, deep=deep, patches=refs) as checker:
-        return public(check_with(checker, deployment))
+        return public(check_with(checker, deployment, baseline=baseline))
 
 
 def check_with(
@@ -36,14 +43,18 @@ def check_with(
     *,
     deep: bool | None = None,
     offer_patches: bool | None = None,
+    baseline: Baseline | None = None,
 ) -> Report:
     """`check`, with a checker that the caller keeps. The keywords overrule its settings."""
     offer_patches = checker.offer_patches if offer_patches is None else offer_patches
     with checker.open(deployment, deep=deep) as subject:
-        return check_subject(checker, subject, offer_patches=offer_patches)
+        return check_subject(checker, subject, offer_patches=offer_patches, baseline=baseline)
 
 
-def check_subject(checker: Checker, subject: Subject, *, offer_patches: bool) -> Report:
+def check_subject(
+    checker: Checker, subject: Subject, *, offer_patches: bool, baseline: Baseline | None = None
+) -> Report:
+    with_values = examine_values(subject, baseline, checker.options)  # while vLLM is imported
     # The two late imports would take a third of the time of `--static` on sound files.
     if checker.can_rehearse(subject):
         from vmend.workflows.remedies import with_causes_and_cures  # noqa: PLC0415
@@ -56,7 +67,8 @@ def check_subject(checker: Checker, subject: Subject, *, offer_patches: bool) ->
 
         findings = [with_repair_offered(each, subject, checker.options) for each in findings]
     report = checker.report(subject)
-    report = replace(report, findings=tuple(findings), not_checked=_not_checked(report, subject))
+    report = with_values(replace(report, findings=tuple(findings)))
+    report = replace(report, not_checked=_not_checked(report, subject))
     return hide_secrets(report, subject.deployment.command)
 
 
