@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 Flaw = Literal["NaN", "infinite", "zero", "denormal", "negative"]
 
 SMALLEST_NORMAL = 2.0**-126  # of F32 and BF16. A number that is denormal in F16 is a usable scale.
+SWAPPED_NIBBLES = bytes((byte << 4 | byte >> 4) & 0xFF for byte in range(256))
 
 
 @cache

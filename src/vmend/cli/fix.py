@@ -2,6 +2,7 @@
 
 from vmend.cli.options import add_gpu, add_json, add_vllm, new_parser, split_vllm_flags
 from vmend.cli.repairs import add_output, show
+from vmend.cli.values import add_base
 from vmend.deployment import Deployment
 from vmend.workflows.fix import fix
 
@@ -17,7 +18,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--lossy", action="store_true", help="allow repairs that change numbers; implies --deep"
     )
-    parser.add_argument("--deep", action="store_true", help="read every scale tensor of the output")
+    parser.add_argument("--deep", action="store_true", help="read every scale and weight")
+    add_base(parser, "restore what the export lost, and undo its lossless mistakes")
     add_vllm(parser)
     add_gpu(parser)
     add_json(parser)
@@ -35,5 +37,6 @@ def main(argv: list[str]) -> int:
         deep=options.deep,
         vllm=options.vllm,
         gpu=options.gpu,
+        base=options.base,
     )
     return show(result, as_json=options.json)

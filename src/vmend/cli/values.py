@@ -38,7 +38,9 @@ def value_lines(report: Report) -> Iterator[tuple[str, str]]:
 def stored(report: Report) -> str:
     shown = (each for each in report.formats if each.share >= _LEAST_SHARE or each.quantized)
     text = ", ".join(f"{each.format} {each.share:.1%} ({size(each.bytes)})" for each in shown)
-    return text if any(each.quantized for each in report.formats) else f"{text}; nothing is quantized"
+    return (
+        text if any(each.quantized for each in report.formats) else f"{text}; nothing is quantized"
+    )
 
 
 def weight_error(comparison: Comparison) -> str:

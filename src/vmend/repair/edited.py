@@ -34,6 +34,7 @@ class EditedCheckpoint(Contents):
     new_documents: Mapping[str, Json] = field(default_factory=dict)  # configs, by file name
     spent: frozenset[str] = frozenset()  # files of the source that are not carried over as such
     reindexed: bool = False
+    new_files: Mapping[str, bytes] = field(default_factory=dict)  # other than configs and shards
 
     @classmethod
     def of(cls, source: Checkpoint) -> EditedCheckpoint:
@@ -91,6 +92,9 @@ class EditedCheckpoint(Contents):
         self._refuse_unknown_encodings(documents)
         return replace(self, new_documents={**self.new_documents, **documents})
 
+    def with_files(self, files: Mapping[str, bytes]) -> EditedCheckpoint:
+        return replace(self, new_files={**self.new_files, **files})
+
     def with_pieces_changed(
         self, names: Collection[str], change: Callable[[str, Piece], Piece | None]
     ) -> EditedCheckpoint:
@@ -133,16 +137,15 @@ class EditedCheckpoint(Contents):
 
     @cached_property
     def texts(self) -> dict[str, bytes]:
-        """The JSON files that differ from the source's."""
+        """The small files that differ from the source's."""
         documents, index = dict(self.new_documents), self.source.index
         if self.reindexed or (index and self.new_shards) or self.shards.keys() != self._listed:
             new = self._index()
             if index is None or new["weight_map"] != index.weight_map:
                 documents[f"{self._stem}.safetensors.index.json"] = new
         self._refuse_unknown_encodings(documents)
-        return {
-            name: (json.dumps(new, indent=2) + "\n").encode() for name, new in documents.items()
-        }
+        texts = {name: json.dumps(new, indent=2) + "\n" for name, new in documents.items()}
+        return {**self.new_files, **{name: text.encode() for name, text in texts.items()}}
 
     @cached_property
     def kept(self) -> dict[str, str]:

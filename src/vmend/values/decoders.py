@@ -114,7 +114,7 @@ class Quantized(Weight):
         last = -(-self.shape[1] // self.block[1]) - 1
         if self.group_index is None:
             return np.arange(self.shape[1]) // self.block[1]
-        return self._small(self.group_index, ALL).view("<i4")[0].clip(0, last)
+        return self._small(self.group_index, ALL).view("<i4").ravel().clip(0, last)
 
     def _small(self, tensor: Tensor, rows: slice) -> Array:
         """As `read_rows`, without a second read of a scalar that the file rules have read."""

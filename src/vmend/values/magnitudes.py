@@ -14,6 +14,7 @@ from vmend.values.pairs import span
 # Trained matrices have an RMS of 0.002 to 1. SmoothQuant can raise single ones to about 5.
 _LARGEST_RMS = 32
 _LARGEST_USUAL_RMS = 4  # for the median matrix; and for one that is far above its peers
+_LARGEST_UNSCALED = 1.5
 _FAR = 50
 _SMALLEST_RMS = 1e-6
 _LARGEST_PEAK = 1e5  # no F16 holds more
@@ -54,9 +55,8 @@ def implausible(
     for name, rms in sizes.items():
         peers = of_peers[without_numbers(name)]
         stands_out = usual > _LARGEST_USUAL_RMS or rms > _FAR * peers
-        if rms > (_LARGEST_USUAL_RMS if stands_out else _LARGEST_RMS):
-            large[name] = rms
-        elif rms > 1.5 and _is_unscaled(weights[name], peaks):
+        limit = _LARGEST_USUAL_RMS if stands_out else _LARGEST_RMS
+        if rms > (_LARGEST_UNSCALED if _is_unscaled(weights[name], peaks) else limit):
             large[name] = rms
         elif rms < _SMALLEST_RMS and (".experts." not in name or peers < _SMALLEST_RMS):
             small[name] = rms  # single experts do die in training

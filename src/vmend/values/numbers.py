@@ -11,8 +11,6 @@ from vmend.checkpoint.source import read_range
 
 Array = np.ndarray[Any, Any]
 
-SWAPPED_NIBBLES = bytes((byte << 4 | byte >> 4) & 0xFF for byte in range(256))
-
 _E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)
 
 
@@ -64,7 +62,8 @@ def unpacked_by_word(data: Array, bits: int) -> Array:
 
 
 def swap_nibbles(data: Array) -> Array:
-    return data << 4 | data >> 4
+    swapped: Array = data << 4 | data >> 4
+    return swapped
 
 
 def squares(values: Array) -> float:

@@ -94,7 +94,9 @@ class Pair:
     @property
     def shape(self) -> tuple[int, int]:
         """What both have: a vocabulary or an MLP may be padded."""
-        return min(self.own.shape[0], self.base.shape[0]), min(self.own.shape[1], self.base.shape[1])
+        return min(self.own.shape[0], self.base.shape[0]), min(
+            self.own.shape[1], self.base.shape[1]
+        )
 
     @property
     def is_matrix(self) -> bool:

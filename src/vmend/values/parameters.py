@@ -50,16 +50,20 @@ class Parameters:
     def _stacked(self, name: str, shape: Sequence[int]) -> Iterator[Array] | None:
         """transformers 5 keeps the experts of a layer in one parameter."""
         leaves = _STACKS.get(leaf_of(name), ()) if len(shape) == 3 else ()
-        names = ([f"{module_of(name)}.{n}.{leaf}.weight" for leaf in leaves] for n in range(shape[0]))
+        names = (
+            [f"{module_of(name)}.{n}.{leaf}.weight" for leaf in leaves] for n in range(shape[0])
+        )
         experts = [[*filter(None, map(self._find, each))] for each in names] if leaves else []
         size = sum(math.prod(weight.shape) for expert in experts for weight in expert)
         if not size or size != math.prod(shape):
             return None
         first = experts[0][0]
-        # A stack of [inputs, outputs] shows in its shape, or if that is square, in how it is stored.
+        # A stack of [inputs, outputs] shows in its shape; a square one, in how it is stored.
         is_square = shape[1] == shape[2]
         turned = isinstance(first, Transposed) if is_square else first.shape[1] != shape[2]
-        whole = (np.concatenate([each.read(Window()).values for each in expert]) for expert in experts)
+        whole = (
+            np.concatenate([each.read(Window()).values for each in expert]) for expert in experts
+        )
         return (np.ascontiguousarray(each.T if turned else each) for each in whole)
 
 

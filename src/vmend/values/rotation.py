@@ -72,7 +72,7 @@ def undo_rotation(
         stacked = Probes(*(np.concatenate(side) for side in zip(*options, strict=True)))
         own, base, cost = _products(pair, stacked)
         halves = (np.split(each, len(options)) for each in (own, base))
-        tried = [_tests(pair, *each, cost) for each in zip(*halves, strict=True)]
+        tried = [_tests(pair, one, other, cost) for one, other in zip(*halves, strict=True)]
         return [min(each, key=lambda error: error.relative) for each in zip(*tried, strict=True)]
 
     turned = [pair for pair in pairs.values() if _is_turned(pair, hidden)]
@@ -84,7 +84,9 @@ def undo_rotation(
     weakly = []
     for members in roles.values():
         # A second rotation, inside the block, shows in every layer. A fault in one does not.
-        passing = (sum(found[n].is_sound for _, found in members) for n in range(len(members[0][1])))
+        passing = (
+            sum(found[n].is_sound for _, found in members) for n in range(len(members[0][1]))
+        )
         test = next((n for n, passed in enumerate(passing) if 2 * passed >= len(members)), 0)
         for pair, found in members:
             new[pair.name] = replace(pair, error=found[test])

@@ -111,7 +111,9 @@ def _batches(tensors: list[Tensor]) -> Iterator[list[Tensor]]:
             if batch and not (follows and end - batch[0].start <= _PIECE):
                 yield batch
                 batch = []
-            batch.append(tensor._replace(start=start, end=end) if tensor.nbytes > _PIECE else tensor)
+            batch.append(
+                tensor._replace(start=start, end=end) if tensor.nbytes > _PIECE else tensor
+            )
     if batch:
         yield batch
 

@@ -78,7 +78,9 @@ def _experts(
     gate_up, down = (stack.shape[1:] for stack in stacks)
     is_transposed = len(down) == 2 and gate_up == (down[1], 2 * down[0])
     for name, stack in zip(_STACKED, stacks, strict=True):
-        beside = {new: parts[name + old] for old, new in _STACKED_PARTS.items() if name + old in parts}
+        beside = {
+            new: parts[name + old] for old, new in _STACKED_PARTS.items() if name + old in parts
+        }
         leaves = ("gate_proj", "up_proj") if name == "gate_up_proj" else (name,)
         experts, pieces = stack.shape[0], 1 if is_transposed else len(leaves)
         if stack.shape[1] % pieces:

@@ -1,9 +1,12 @@
 """`--base`: compare a checkpoint with the model that it was made from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
-from vmend.checkpoint import Checkpoint, open_checkpoint
-from vmend.errors import InputError
+from vmend.checkpoint import Checkpoint
+from vmend.deployment.words import as_operand
+from vmend.repair.offers import with_repair_offered
 from vmend.report import Finding, Report, Stage, Typed, codes
 from vmend.report.comparison import Comparison
 from vmend.rules.base import config, side_files, template, tokenizer, weights
@@ -49,22 +52,18 @@ class Differences:
         )
 
 
-def open_base(name: str, subject: Subject) -> Checkpoint:
-    base = open_checkpoint(name, token=subject.deployment.hub_token)
-    if not base.tensors:
-        raise InputError(f"the base {name} has no weights in safetensors")
-    for shard in base.loaded_shards:
-        if shard.problem:
-            raise InputError(f"the base's {base.path_of(shard.name)} is damaged: {shard.problem.reason}")
-    if absent := [*base.lost_files, *base.absent_parts]:
-        raise InputError(f"the base's {base.path_of(absent[0])} is missing")
-    return base
+def offering_repairs(found: Differences, subject: Subject, options: Sequence[str]) -> Differences:
+    options = (*options, "--base", as_operand(found.comparison.base))
+    offered = (with_repair_offered(each, subject, options) for each in found.findings)
+    return replace(found, findings=cast("list[Typed]", [*offered]))
 
 
-def compare(subject: Subject, baseline: Baseline) -> Differences:
-    base = open_base(baseline.model, subject)
+def compare(subject: Subject, base: Checkpoint, baseline: Baseline) -> Differences:
     compared = compare_weights(subject.target, base, everything=subject.deep)
-    findings = [*weights.findings(subject, base, compared), *file_differences(subject, base)]
+    findings = [
+        *weights.findings(subject, base, compared),
+        *(f for rule in _FILE_RULES for f in rule(subject, base)),
+    ]
     comparison, not_checked = weights.comparison(base, compared), [*weights.not_compared(compared)]
     if baseline.kld:
         measured = measure_divergence(subject, base, baseline)
@@ -73,10 +72,6 @@ def compare(subject: Subject, baseline: Baseline) -> Differences:
         else:
             comparison = replace(comparison, divergence=measured)
     return Differences(findings, comparison, not_checked)
-
-
-def file_differences(subject: Subject, base: Checkpoint) -> list[Typed]:
-    return [finding for rule in _FILE_RULES for finding in rule(subject, base)]
 
 
 def _repeats(finding: Typed, others: list[Finding]) -> bool:

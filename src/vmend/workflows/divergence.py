@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from vmend.checkpoint import Checkpoint
 from vmend.checkpoint.documents import Json, section, setting
+from vmend.checkpoint.side_files import json_of
 from vmend.errors import NoVllmError
 from vmend.installs import find_install
 from vmend.progress import task
 from vmend.rehearsal.divergence import CannotRunError, Wanted, run_both
 from vmend.report import Typed, codes
 from vmend.report.comparison import Divergence
-from vmend.rules.base.reading import json_of
 from vmend.rules.base.side_files import pooling_of
 from vmend.rules.base.tokenizer import encode
 from vmend.rules.subject import Subject

@@ -5,23 +5,31 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vmend.checkpoint import Checkpoint
 from vmend.checkpoint.documents import Json
 from vmend.deployment import Command, Deployment
 from vmend.deployment.words import as_operand
-from vmend.errors import UsageError
+from vmend.errors import InputError, UsageError
 from vmend.repair.edited import EditedCheckpoint
-from vmend.repair.inputs import open_donor, require_folder
+from vmend.repair.head.values import with_head_vetted
+from vmend.repair.inputs import describe_input, open_donor, places_of, require_folder
 from vmend.repair.result import Result
 from vmend.repair.writer.output import Output
 from vmend.report import Finding, Report
 from vmend.report.report import public
+from vmend.rules.files.adapters import is_adapter
+from vmend.rules.subject import Subject
 from vmend.workflows.check import check_with
 from vmend.workflows.checker import Checker
 from vmend.workflows.repairing import Rounds, State
+from vmend.workflows.scope import Baseline, open_base
 from vmend.workflows.stand_in import StandIns, pointed_at
 from vmend.workflows.trial import Occurrence, occurrences
+
+if TYPE_CHECKING:
+    from vmend.workflows.restoring import Restorer
 
 PathLike = str | os.PathLike[str]
 
@@ -38,12 +46,14 @@ def fix(
     deep: bool = False,
     vllm: PathLike | None = None,
     gpu: str | None = None,
+    base: PathLike | None = None,
 ) -> Result:
     """Write a repaired `model` to `out`, for `vllm serve` with the flags `args`.
 
     The result holds the repairs, and the verdict and findings of the output. `head_from` is a donor
-    for a head that is missing or broken. Repairs that change numbers need `lossy`. Unchanged shards
-    are linked unless `copy` is set. With `dry_run`, the plan is returned and nothing is written.
+    for a head that is missing or broken. `base` is the model that this one was made from: lost
+    settings, and a missing head, are taken from it. Repairs that change numbers need `lossy`.
+    Unchanged shards are linked unless `copy` is set. With `dry_run`, nothing is written.
     """
     if isinstance(args, str):
         raise UsageError("`args` must be a list of words, not one string")
@@ -55,6 +65,7 @@ def fix(
             deployment,
             out,
             head_from=head_from,
+            base=base,
             lossy=lossy,
             dry_run=dry_run,
             copy=copy,
@@ -69,6 +80,7 @@ def fix_with(
     out: PathLike,
     *,
     head_from: PathLike | None = None,
+    base: PathLike | None = None,
     lossy: bool = False,
     dry_run: bool = False,
     copy: bool = False,
@@ -77,36 +89,62 @@ def fix_with(
     """`fix`, with a checker that the caller keeps. `checked_with` names it in the record."""
     subject = checker.subject(deployment)
     source = require_folder(subject.target)
-    drafter = deployment.flags.drafter
+    for adapter in is_adapter(source):
+        raise InputError(f"{adapter.message}; {adapter.notes[0]}")
+    drafter, baseline = deployment.flags.drafter, Baseline.of(base)
+    original = open_base(baseline.model, subject) if baseline else None
     donor = None if head_from is None else open_donor(head_from, deployment.base)
     # The record may be published with the output, so it must hold no key or token.
     args = [*Command(deployment.args).without_secrets()]
+    of_base = {"base": describe_input(original)} if original else {}
     output = Output(
         "fix",
         out,
         source,
         donor,
         copy=copy,
-        options={"args": args, "lossy": lossy, **(checked_with or {})},
-        also_read=[Path(deployment.base or "", drafter)] if drafter else [],
+        options={"args": args, "lossy": lossy, **(checked_with or {}), **of_base},
+        also_read=[
+            *places_of(original),
+            *([Path(deployment.base or "", drafter)] if drafter else []),
+        ],
     )
     of_output = pointed_at(deployment, output.path_from(deployment.base))
     if made := output.prepare(dry_run=dry_run):
-        return replace(made, report=check_with(checker, of_output))
+        return replace(made, report=check_with(checker, of_output, baseline=baseline))
 
     with tempfile.TemporaryDirectory(prefix="vmend-") as scratch:
         stand_ins = StandIns(checker, subject, Path(scratch), EditedCheckpoint.of(source))
-        rounds = Rounds(stand_ins, donor, lossy)
-        edited, _, repairs = state = rounds.run(stand_ins.untouched)
-        if edited.damaged:
-            result, report = output.result("not-written", repairs), stand_ins.full(edited)
-        elif dry_run:
-            result, report = output.plan(edited, repairs), stand_ins.full(edited)
+        rounds = Rounds(stand_ins, donor or _as_donor(original), lossy)
+        restorer = _restorer(subject, original) if original else None
+        state = restorer.run(rounds) if restorer else rounds.run(stand_ins.untouched)
+        edited, repairs = state.edited, state.repairs
+        of_head: tuple[str, ...] = ()
+        if rounds.donor and state.grafted and not edited.damaged:
+            edited, of_head = with_head_vetted(edited, rounds.donor, Path(scratch), dry_run=dry_run)
+        if edited.damaged or dry_run:
+            report = stand_ins.full(edited)
+            report = restorer.added_to(report) if restorer else report
+            planned = not edited.damaged
+            result = (
+                output.plan(edited, repairs) if planned else output.result("not-written", repairs)
+            )
         else:
-            result, report = output.write(edited, repairs), check_with(checker, of_output)
+            result = output.write(edited, repairs)
+            report = check_with(checker, of_output, baseline=baseline)
 
-    notes = (*_notes(state, deployment, donor, report), *result.notes)
+    notes = (*_notes(state, deployment, donor, report), *of_head, *result.notes)
     return replace(result, report=_with_reasons(report, rounds.declined), notes=notes)
+
+
+def _restorer(subject: Subject, base: Checkpoint) -> "Restorer":
+    from vmend.workflows.restoring import Restorer  # noqa: PLC0415 (it imports numpy)
+
+    return Restorer(subject, base)
+
+
+def _as_donor(base: Checkpoint | None) -> Checkpoint | None:
+    return base if base and base.head and base.head.tensors else None
 
 
 def _notes(

@@ -1,12 +1,16 @@
 """`vmend graft`: add a donor's head to a checkpoint. It needs no vLLM."""
 
 import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 
 from vmend.checkpoint import open_checkpoint
 from vmend.checkpoint.checkpoint import paused_gc
 from vmend.errors import InputError
 from vmend.repair.edited import EditedCheckpoint
 from vmend.repair.head.graft import graft_head
+from vmend.repair.head.values import with_head_vetted
 from vmend.repair.inputs import open_donor, require_folder
 from vmend.repair.result import Result
 from vmend.repair.writer.output import Output
@@ -38,4 +42,7 @@ def graft(
         raise InputError(
             f"{source.path_of(edited.damaged[0])} is missing or damaged; `vmend check` says more"
         )
-    return output.plan(edited, [repair]) if dry_run else output.write(edited, [repair])
+    with tempfile.TemporaryDirectory(prefix="vmend-") as scratch:
+        edited, notes = with_head_vetted(edited, donor, Path(scratch), dry_run=dry_run)
+        result = output.plan(edited, [repair]) if dry_run else output.write(edited, [repair])
+    return replace(result, notes=(*notes, *result.notes))

@@ -1,6 +1,6 @@
 """Edit and check in turn, until no finding is left that an edit can cure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from vmend.repair.edits import EDITS, declare_head, exclusions, graft_head
 from vmend.repair.edits.edit import Edit, Job
 from vmend.repair.edits.graft_head import is_broken_head
 from vmend.repair.head import graft
+from vmend.repair.head.values import flaws_of
 from vmend.repair.result import Repair
 from vmend.report import Finding, Report, codes
 from vmend.workflows.stand_in import StandIns
@@ -39,9 +40,10 @@ class Rounds:
     declined: dict[frozenset[Occurrence], str] = field(default_factory=dict)
     _tried: set[tuple[Edit, frozenset[Occurrence]]] = field(default_factory=set)
 
-    def run(self, edited: EditedCheckpoint) -> State:
-        state = self._settle(State(edited, self.stand_ins.quick(edited)))
-        if self.donor and not state.grafted and self._head_has_bad_block_scales(edited):
+    def run(self, edited: EditedCheckpoint, repairs: Sequence[Repair] = ()) -> State:
+        """`repairs` are those that were made before."""
+        state = self._settle(State(edited, self.stand_ins.quick(edited), tuple(repairs)))
+        if self.donor and not state.grafted and self._head_has_bad_values():
             state = self._settle(self._after(state, *graft.graft_head(state.edited, self.donor)))
         if self.donor and state.grafted:
             # vLLM's loader finds differences that the headers do not show.
@@ -50,9 +52,16 @@ class Rounds:
             graft.refuse_donor(self.donor, (f"{f.message} ({f.tensors[0]})" for f in misfits))
         return state
 
-    def _head_has_bad_block_scales(self, edited: EditedCheckpoint) -> bool:
-        """Read the head's block scales here: the repair rounds do not, even under `--deep`."""
+    def _head_has_bad_values(self) -> bool:
+        """Read the head's values here: the repair rounds do not, even under `--deep`."""
+        edited = self.stand_ins.untouched
         head = edited.head
+        if (
+            head
+            and edited.source.folder
+            and flaws_of(edited.source, [*head.tensors.values()]).not_finite
+        ):
+            return True
         if head is None or not any(is_so and head.owns(m) for m, is_so in edited.stored.items()):
             return False
         found = self._own(self.stand_ins.full(edited, offer_patches=False))

@@ -1,14 +1,13 @@
-"""What a check is asked about the weights' values, and what it therefore leaves unchecked."""
+"""What `--base` and `--kld` ask of a check."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from vmend.checkpoint import Checkpoint, open_checkpoint
 from vmend.errors import InputError, UsageError
-from vmend.report import Report
 from vmend.rules.subject import Subject
 
 DEFAULT_TOKENS = 512
@@ -51,18 +50,18 @@ class Baseline:
         return cls(os.fspath(base), kld, read, tokens, vllm)
 
 
-def values_not_checked(report: Report, subject: Subject) -> Iterator[str]:
-    comparison = report.comparison
-    if subject.deep and any(each.folder is None for each in subject.checkpoints):
-        yield "the weights outside the sample that was read from the Hub"
-    if comparison is None:
-        if not subject.deep:
-            yield "weight values (--deep reads them)"
-        yield "likeness to the base model (--base)"
-    elif comparison.divergence is None:
-        yield "answers against the base's (--kld)"
-    else:
-        yield "the effect of quantized activations or KV cache (--kld measures weights only)"
+def open_base(name: str, subject: Subject) -> Checkpoint:
+    base = open_checkpoint(name, token=subject.deployment.hub_token)
+    if not base.tensors:
+        raise InputError(f"the base {name} has no weights in safetensors")
+    for shard in base.loaded_shards:
+        if shard.problem:
+            raise InputError(
+                f"the base's {base.path_of(shard.name)} is damaged: {shard.problem.reason}"
+            )
+    if absent := [*base.lost_files, *base.absent_parts]:
+        raise InputError(f"the base's {base.path_of(absent[0])} is missing")
+    return base
 
 
 def _read_text(path: Path) -> str:

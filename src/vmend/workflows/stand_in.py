@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from vmend.checkpoint.sparse_copy import local_folder
@@ -34,16 +34,17 @@ class StandIns:
         sparse = edited is not self.untouched and (edited.new_shards or not edited.source.folder)
         return self._check(edited, deep=False if sparse else None, offer_patches=offer_patches)
 
-    def _check(self, edited: EditedCheckpoint, **settings: bool | None) -> Report:
+    def _check(
+        self, edited: EditedCheckpoint, *, deep: bool | None, offer_patches: bool | None
+    ) -> Report:
+        check = partial(check_with, self.checker, deep=deep, offer_patches=offer_patches)
         if edited is self.untouched:
-            return check_with(self.checker, self.subject.deployment, **settings)
+            return check(self.subject.deployment)
         # A new path each time, since vLLM and transformers cache configs by path.
         with tempfile.TemporaryDirectory(dir=self.scratch) as parent:
             folder = Path(parent, os.path.basename(os.path.abspath(edited.source.name)) or "model")
             write_stand_in(edited, self._original, folder)
-            report = check_with(
-                self.checker, pointed_at(self.subject.deployment, str(folder)), **settings
-            )
+            report = check(pointed_at(self.subject.deployment, str(folder)))
         return _relabelled(report, self.subject.deployment.model.rstrip("/"))
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from vmend.repair.edits import (
     clean_exclusions,
+    correct_weights,
     declare_head,
     drop_duplicates,
     exclusions,
@@ -9,6 +10,7 @@ from vmend.repair.edits import (
     rebuild_index,
     reencode,
     replace_scales,
+    restore_settings,
     strip_prefix,
     unhide_settings,
     unify_scales,
@@ -16,6 +18,8 @@ from vmend.repair.edits import (
 
 # In the order in which they are tried: files and names first, since the others rely on them.
 EDITS = (
+    restore_settings.EDIT,
+    correct_weights.EDIT,
     reencode.EDIT,
     unhide_settings.EDIT,
     clean_exclusions.EDIT,

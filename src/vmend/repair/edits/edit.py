@@ -14,7 +14,7 @@ class Job(NamedTuple):
     """What an edit is asked to do."""
 
     finding: Finding
-    donor: Checkpoint | None = None  # the value of `--head-from`
+    donor: Checkpoint | None = None  # the value of `--head-from`, or of `--base`
 
 
 class Edit(NamedTuple):

@@ -17,6 +17,7 @@ _OF_BROKEN_TENSORS = (
         codes.UnexpectedTensor,
         codes.ScaleMissing,
         codes.BadScale,
+        codes.BadWeights,
     ),
     *(codes.ShardMissing, codes.ShardTruncated, codes.DuplicateTensor),
 )

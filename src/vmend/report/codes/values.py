@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from vmend.report.codes.files import UnsupportedFormat
 from vmend.report.comparison import Cause
 from vmend.report.finding import Typed
 
@@ -38,5 +39,9 @@ class AnswersNotCompared(Typed, code="answers-not-compared"):
     """`--kld` could not run the two models."""
 
 
-class IsAdapter(Typed, code="is-adapter"):
+class ApiServerFault(Typed):
+    """The API server cannot load or use one of the files beside the weights."""
+
+
+class IsAdapter(UnsupportedFormat, code="is-adapter"):
     """The folder that was given as the model is a LoRA adapter."""

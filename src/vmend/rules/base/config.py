@@ -11,8 +11,13 @@ from vmend.checkpoint.documents import CONFIG, Json, section
 from vmend.report import Severity, Typed, codes
 from vmend.rules.subject import Subject
 
-ROPE_KEYS = ("rope_theta", "rope_scaling", "rope_parameters", "rope_local_base_freq")
-ROPE_KEYS_WITH_FACTOR = (*ROPE_KEYS, "partial_rotary_factor", "original_max_position_embeddings")
+_OUTER_ROPE_KEYS = ("rope_theta", "partial_rotary_factor", "original_max_position_embeddings")
+# The keys that together hold one setting.
+_SPELLINGS = {
+    "rope": (*_OUTER_ROPE_KEYS, "rope_scaling", "rope_parameters", "rope_local_base_freq"),
+    "hidden_act": ("hidden_act", "hidden_activation"),
+    "sliding_window": ("sliding_window", "use_sliding_window"),
+}
 _CHANGES_ANSWERS = re.compile(
     r".*(norm_eps|norm_epsilon|_multiplier|softcapping|scaling_factor|rope_theta)|hidden_act(ivation)?"
     r"|activation_function|sliding_window(_pattern)?|layer_types|attention_chunk_size|no_rope_layers"
@@ -61,7 +66,7 @@ def differences(subject: Subject, base: Checkpoint) -> Iterator[Typed]:
     for severity, texts in changes.items():
         if texts:
             first, *others = texts.values()
-            keys = (ROPE_KEYS_WITH_FACTOR if key.startswith("rope.") else (key,) for key in texts)
+            keys = (_SPELLINGS.get(key.partition(".")[0], (key,)) for key in texts)
             yield codes.SettingsDiffer(
                 f"{CONFIG} differs from the base's: {first}",
                 severity=severity,
@@ -86,9 +91,10 @@ def _settings(config: Json) -> Json:
 def _rope(config: Json) -> Json:
     """transformers 5 gathers in `rope_parameters` what earlier releases kept in several keys."""
     given = section(config, "rope_scaling") or section(config, "rope_parameters")
-    local = section(given, "sliding_attention").get("rope_theta", config.get("rope_local_base_freq"))
-    outer = ("rope_theta", "partial_rotary_factor", "original_max_position_embeddings")
-    rope = {key: config[key] for key in outer if config.get(key) is not None}
+    local = section(given, "sliding_attention").get(
+        "rope_theta", config.get("rope_local_base_freq")
+    )
+    rope = {key: config[key] for key in _OUTER_ROPE_KEYS if config.get(key) is not None}
     for alias, key in (("rotary_emb_base", "rope_theta"), ("rotary_pct", "partial_rotary_factor")):
         if alias in config:
             rope.setdefault(key, config[alias])

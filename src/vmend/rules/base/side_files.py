@@ -6,8 +6,8 @@ from typing import Any
 
 from vmend.checkpoint import Checkpoint
 from vmend.checkpoint.documents import Json, section, setting
+from vmend.checkpoint.side_files import json_of
 from vmend.report import Typed, codes
-from vmend.rules.base.reading import json_of
 from vmend.rules.subject import Subject
 
 _GENERATION = "generation_config.json"

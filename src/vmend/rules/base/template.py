@@ -9,15 +9,12 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from vmend.checkpoint import Checkpoint
-from vmend.checkpoint.documents import section
+from vmend.checkpoint.side_files import JINJA, template_of
 from vmend.knowledge.conversations import CONVERSATIONS, TOOLS
 from vmend.report import Typed, codes
-from vmend.rules.base.reading import json_of, text_of
 from vmend.rules.base.tokenizer import special_token
 from vmend.rules.subject import Subject
 
-JINJA = "chat_template.jinja"
-_IN_JSON = ("tokenizer_config.json", "chat_template.json")
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 
 
@@ -48,20 +45,6 @@ def differences(subject: Subject, base: Checkpoint) -> Iterator[Typed]:
             file=own[0],
             files=(JINJA,),
         )
-
-
-def template_of(checkpoint: Checkpoint) -> tuple[str, str] | None:
-    """The file and the text of the template that transformers takes."""
-    if text := text_of(checkpoint, JINJA):
-        return JINJA, text
-    for file in _IN_JSON:
-        template = section(json_of(checkpoint, file)).get("chat_template")
-        if isinstance(template, list):
-            named = {str(section(each).get("name")): section(each) for each in template}
-            template = section(named, "default").get("template")
-        if template and isinstance(template, str):
-            return file, template
-    return None
 
 
 def _rendered(template: str, tokens: dict[str, str]) -> dict[str, str]:

@@ -8,8 +8,8 @@ from tokenizers import Tokenizer
 
 from vmend.checkpoint import Checkpoint
 from vmend.checkpoint.documents import Json, section
+from vmend.checkpoint.side_files import json_of, text_of
 from vmend.report import Typed, codes
-from vmend.rules.base.reading import json_of, text_of
 from vmend.rules.subject import Subject
 from vmend.wording import count
 

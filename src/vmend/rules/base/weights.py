@@ -47,7 +47,10 @@ def findings(subject: Subject, base: Checkpoint, compared: Compared) -> Iterator
             why = _WHY[kind].format(**causes.get(names[0], Cause("zeros"))._asdict())
             partners = () if kind in _OWN_FAULT else (p for n in names for p in pairs[n].partners)
             if others := [name for name in dict.fromkeys(partners) if name not in pairs]:
-                notes = (f"it was rescaled against {first_of(others)}, which may be at fault", *notes)
+                notes = (
+                    f"it was rescaled against {first_of(others)}, which may be at fault",
+                    *notes,
+                )
             yield codes.WeightsDiffer(
                 f"{first_of(names)} {agree(names, 'differs', 'differ')} from the base; "
                 f"{agree(names, '', 'in the first, ')}{why}",

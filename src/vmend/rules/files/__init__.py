@@ -7,6 +7,7 @@ from vmend.report import Role, Typed
 from vmend.rules.files import (
     absent_scales,
     absent_weights,
+    adapters,
     configs,
     flags,
     fused,
@@ -49,6 +50,8 @@ _RULES = (
 
 def file_findings(subject: Subject) -> list[Typed]:
     """Everything that can be told without vLLM, with one finding for each cause."""
+    if adapter := [*adapters.is_adapter(subject.target)]:
+        return adapter
     found = [*flags.unquoted_json(subject), *checkpoint_findings(subject, "target")]
     found += tokenizer.absent(subject)
     return found + (checkpoint_findings(subject, "drafter") if subject.drafter else [])

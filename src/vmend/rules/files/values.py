@@ -25,7 +25,9 @@ def bad_values(subject: Subject, earlier: list[Typed]) -> Iterator[Typed]:
     """`earlier` holds the other rules' findings, whose causes are not reported again."""
     checkpoint = subject.checkpoint
     of_scales = (codes.BadScale, codes.ScaleMissing, codes.PrecisionMismatch)
-    reported = {module_of(n) for each in earlier if isinstance(each, of_scales) for n in each.tensors}
+    reported = {
+        module_of(n) for each in earlier if isinstance(each, of_scales) for n in each.tensors
+    }
     if _is_sparse(checkpoint):
         message = "the weights have no values: the files are sparse, and hold only their headers"
         yield codes.BadWeights(message, severity="warning")
@@ -44,7 +46,9 @@ def bad_values(subject: Subject, earlier: list[Typed]) -> Iterator[Typed]:
     # Masks and clipping limits hold infinities by design.
     infinite = {name for name, peak in peaks.items() if peak == math.inf}
     infinite = {name for name in infinite if leaf_of(name).endswith(("weight", "bias", "_proj"))}
-    infinite -= {name for name in infinite if name.endswith("bias") and stored[name].dimensions != 1}
+    infinite -= {
+        name for name in infinite if name.endswith("bias") and stored[name].dimensions != 1
+    }
     yield from _findings(subject, infinite, "{hold} infinite values", _SPREADS)
 
     blanks = [*zeros.blanks(checkpoint, found.zeros, stored, sampled=not checkpoint.folder)]
@@ -58,7 +62,9 @@ def bad_values(subject: Subject, earlier: list[Typed]) -> Iterator[Typed]:
     large, small = magnitudes.implausible(weights, _sizes(checkpoint, weights), found.peaks)
     for sizes, which, pick in ((large, "larger", max), (small, "smaller", min)):
         names = {weights[name].matrix.name for name in sizes}
-        what = f"{{are}} far {which} than any trained model's: {pick(sizes.values(), default=0):.2g}"
+        what = (
+            f"{{are}} far {which} than any trained model's: {pick(sizes.values(), default=0):.2g}"
+        )
         yield from _findings(subject, names, what, _WRONG_SCALES, kind=codes.WrongMagnitude)
 
 

@@ -35,7 +35,7 @@ class Weights:
         if sys.stdin.buffer.read(1) != b"+":
             return None
         tensor = torch.empty(*shape or (1,), dtype=torch.float32)
-        sys.stdin.buffer.readinto(tensor.numpy().data.cast("B"))  # type: ignore[attr-defined]
+        sys.stdin.buffer.readinto(tensor.numpy().data.cast("B"))  # type: ignore[union-attr]
         return tensor.reshape(shape).to(self._device)
 
     def stream_into(self, model: Any) -> None:
@@ -168,7 +168,9 @@ def _figures(own: Any, base: Any, ids: list[int]) -> dict[str, float]:
         q, p = (each[part, :size].double().log_softmax(1) for each in (own, base))
         agrees = (q.argmax(1) == p.argmax(1)).double().where(q.isfinite().all(1), math.nan)
         losses = (-each.gather(1, following[part])[:, 0] for each in (q, p))
-        parts.append(torch.stack([(p.exp() * (p - q)).nan_to_num(math.nan).sum(1), agrees, *losses]))
+        parts.append(
+            torch.stack([(p.exp() * (p - q)).nan_to_num(math.nan).sum(1), agrees, *losses])
+        )
     kld, agrees, loss, base_loss = torch.cat(parts, dim=1)
     return {
         "kld": kld.mean().item(),

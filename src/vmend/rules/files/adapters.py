@@ -1,0 +1,30 @@
+"""A LoRA adapter that was given in place of a model."""
+
+from collections.abc import Iterator
+
+from vmend.checkpoint import Checkpoint
+from vmend.checkpoint.documents import section
+from vmend.checkpoint.index import OTHER_WEIGHTS
+from vmend.checkpoint.side_files import json_of
+from vmend.report import Typed, codes
+
+_SETTINGS = "adapter_config.json"
+
+
+def is_adapter(checkpoint: Checkpoint) -> Iterator[Typed]:
+    files = checkpoint.top_files
+    weights = [name for name in files if name.endswith((".safetensors", *OTHER_WEIGHTS))]
+    # A trainer's folder also holds its optimizer's state.
+    of_a_model = any(
+        name.startswith(("model", "pytorch_model", "consolidated")) for name in weights
+    )
+    if _SETTINGS in files and not of_a_model and any(n.startswith("adapter_") for n in weights):
+        base = section(json_of(checkpoint, _SETTINGS)).get("base_model_name_or_path")
+        named = f"its base, {base}," if base and isinstance(base, str) else "its base"
+        yield codes.IsAdapter(
+            f"{checkpoint.name} is a LoRA adapter, not a model",
+            effect="crashes",
+            fault="flag",
+            file=_SETTINGS,
+            notes=(f"give {named} as the model, and add --enable-lora --lora-modules NAME=FOLDER",),
+        )
