@@ -6,6 +6,7 @@ from typing import Any
 from vmend.checkpoint.checkpoint import Checkpoint
 from vmend.checkpoint.documents import section
 
+MODULES = "modules.json"
 JINJA = "chat_template.jinja"
 _IN_JSON = ("tokenizer_config.json", "chat_template.json")
 
@@ -38,3 +39,10 @@ def template_of(checkpoint: Checkpoint) -> tuple[str, str] | None:
         if template and isinstance(template, str):
             return file, template
     return None
+
+
+def modules_of(checkpoint: Checkpoint) -> list[tuple[str, str]]:
+    """The class and the folder of each of sentence-transformers' modules."""
+    listed = json_of(checkpoint, MODULES)
+    entries = map(section, listed if isinstance(listed, list) else ())
+    return [(str(e.get("type")).rpartition(".")[2], str(e.get("path") or "")) for e in entries]

@@ -1,5 +1,6 @@
-"""Short conversations with which a chat template is tried, as the template receives them."""
+"""The text and the conversations with which a tokenizer and its chat template are tried."""
 
+import re
 from typing import Any
 
 QUESTION = "What is the weather in Oslo?"
@@ -22,6 +23,7 @@ TOOLS: list[dict[str, Any]] = [
         },
     }
 ]
+# As a template receives them.
 CONVERSATIONS: dict[str, list[dict[str, Any]]] = {
     "user": [_USER],
     "system": [{"role": "system", "content": "Answer in one line."}, _USER],
@@ -36,3 +38,7 @@ CONVERSATIONS: dict[str, list[dict[str, Any]]] = {
         {"role": "tool", "tool_call_id": _CALL_ID, "content": "Rain, 9 degrees."},
     ],
 }
+
+
+def is_tokenizer_file(name: str) -> bool:
+    return re.search(r"token|vocab|tekken|\.model$", name) is not None

@@ -43,5 +43,25 @@ class ApiServerFault(Typed):
     """The API server cannot load or use one of the files beside the weights."""
 
 
+class BadTokenizer(ApiServerFault, code="bad-tokenizer"):
+    """The tokenizer does not load, is empty, or is another model's."""
+
+
+class BadChatTemplate(ApiServerFault, code="bad-chat-template"):
+    """The chat template does not compile, or fails on a conversation."""
+
+
+class BadGenerationConfig(ApiServerFault, code="bad-generation-config"):
+    """The sampling defaults or the stop tokens cannot be used."""
+
+
+class PoolingUnset(ApiServerFault, code="pooling-unset"):
+    """vLLM falls back on the architecture's way to pool."""
+
+
+class BadAdapter(Typed, code="bad-adapter"):
+    """A LoRA adapter is absent, refused, or made for another model."""
+
+
 class IsAdapter(UnsupportedFormat, code="is-adapter"):
     """The folder that was given as the model is a LoRA adapter."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from vmend.checkpoint import Checkpoint
 from vmend.checkpoint.documents import Json, section, setting
-from vmend.checkpoint.side_files import json_of
+from vmend.checkpoint.side_files import MODULES, json_of, modules_of
 from vmend.report import Typed, codes
 from vmend.rules.subject import Subject
 
@@ -20,7 +20,7 @@ _SAMPLING = {
     "repetition_penalty": (1,),
     "max_new_tokens": (),
 }
-_MODULES, _LENGTH = "modules.json", "sentence_bert_config.json"
+_LENGTH = "sentence_bert_config.json"
 _POOLING_MODES = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
 _PROCESSORS = ("preprocessor_config.json", "video_preprocessor_config.json")
 _PROCESSOR = "processor_config.json"  # transformers 5 saves both of them in this one
@@ -61,17 +61,17 @@ def pooling(subject: Subject, base: Checkpoint) -> Iterator[Typed]:
         return
     if subject.flags.get("pooler-config"):
         theirs = {key: value for key, value in theirs.items() if key == "Dense modules"}
-    folders = tuple(f"{path}/" for _, path in _modules(base) if path)
-    files = (_MODULES, _LENGTH, *(name for name in base.files if name.startswith(folders)))
+    folders = tuple(f"{path}/" for _, path in modules_of(base) if path)
+    files = (MODULES, _LENGTH, *(name for name in base.files if name.startswith(folders)))
     keys = [key for key, value in theirs.items() if own.get(key) != value]
     if keys:
         texts = [f"{key}: {own.get(key, 'unset')}, and {theirs[key]} in the base" for key in keys]
         lost = [name for name in files if name in base.files and name not in subject.target.files]
-        what = f"it has lost {', '.join(lost)}" if lost else f"see {_MODULES} and its folders"
+        what = f"it has lost {', '.join(lost)}" if lost else f"see {MODULES} and its folders"
         yield codes.SettingsDiffer(
             f"the model does not pool as its base does: {what}",
             severity="warning" if keys == ["max_seq_length"] else "error",
-            file=_MODULES,
+            file=MODULES,
             notes=tuple(texts),
             files=files,
         )
@@ -104,15 +104,8 @@ def _sampling(checkpoint: Checkpoint) -> Json:
     return {key: value for key, value in given.items() if value not in (None, *_SAMPLING[key])}
 
 
-def _modules(checkpoint: Checkpoint) -> list[tuple[str, str]]:
-    """The class and the folder of each of sentence-transformers' modules."""
-    listed = json_of(checkpoint, _MODULES)
-    entries = map(section, listed if isinstance(listed, list) else ())
-    return [(str(e.get("type")).rpartition(".")[2], str(e.get("path") or "")) for e in entries]
-
-
 def pooling_of(checkpoint: Checkpoint) -> dict[str, Any]:
-    modules = _modules(checkpoint)
+    modules = modules_of(checkpoint)
     if not modules:
         return {}
     found: dict[str, Any] = {"normalized": any(kind == "Normalize" for kind, _ in modules)}

@@ -1,17 +1,16 @@
 """The tokenizer's files: absent, or damaged by a Git clone or an editor."""
 
 import codecs
-import re
 from collections.abc import Iterator
 
 from vmend.checkpoint.documents import HAS_BOM, LFS_POINTER
 from vmend.checkpoint.source import read_range
+from vmend.knowledge.conversations import is_tokenizer_file
 from vmend.report import Typed, codes
 from vmend.rules.files.configs import wrong_encoding
 from vmend.rules.subject import Subject
 
 _FILES = ("tokenizer.json", "tokenizer_config.json")
-_OF_A_TOKENIZER = re.compile(r"token|vocab|tekken|\.model$")
 
 
 def unreadable(subject: Subject) -> Iterator[Typed]:
@@ -40,11 +39,7 @@ def absent(subject: Subject) -> list[Typed]:
     """Not in `_RULES`, which also run on drafters: only the target needs a tokenizer."""
     checkpoint, flags = subject.target, subject.flags
     elsewhere = flags.get("tokenizer") or flags.get("skip-tokenizer-init")
-    if (
-        elsewhere
-        or checkpoint.folder is None
-        or any(map(_OF_A_TOKENIZER.search, checkpoint.top_files))
-    ):
+    if elsewhere or checkpoint.folder is None or any(map(is_tokenizer_file, checkpoint.top_files)):
         return []
     message = "the checkpoint has no tokenizer, which vLLM's API server needs"
     note = "copy its files from the base model, or name that model with --tokenizer"

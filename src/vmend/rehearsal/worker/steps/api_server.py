@@ -1,0 +1,143 @@
+"""Load what the API server loads: the tokenizer, the chat template and the generation config.
+
+Nothing here raises. The engine does not need these files, so its stages go on.
+"""
+
+import copy
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from vmend.knowledge.conversations import CONVERSATIONS, QUESTION, TOOLS, is_tokenizer_file
+from vmend.rehearsal.api_facts import ApiFacts, Raised, TokenizerFacts, Turn
+from vmend.rehearsal.worker.seams import UnrehearsableError, locate
+from vmend.rehearsal.worker.steps.run import Run
+
+_CHAT_UTILS = ("vllm.entrypoints.chat_utils", "vllm.renderers.chat_utils")
+_MAX_TEXT = 600
+_OF_A_REQUEST = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty", "max_tokens")
+
+
+@contextmanager
+def noting(run: Run, what: str, facts: Any, field: str = "raised") -> Iterator[None]:
+    """Note an exception in `facts`, or if it is a limit of the rehearsal, as `what` left out."""
+    try:
+        yield
+    except (UnrehearsableError, MemoryError):
+        run.ledger.left_out.append(what)
+    except Exception as error:
+        root: BaseException = error
+        while root.__cause__:
+            root = root.__cause__
+        text = str(error).strip() or str(root)
+        setattr(facts, field, Raised(type(root).__name__, text[:_MAX_TEXT]))
+
+
+def load_api_files(run: Run) -> None:
+    if run.request.rank:
+        return
+    model = run.config.model_config
+    facts = run.ledger.api = ApiFacts(model.get_vocab_size(), model.is_multimodal_model)
+    tokenizer = _load_tokenizer(run, facts)
+    if model.runner_type == "pooling":
+        facts.pooling = model.pooler_config.seq_pooling_type
+        facts.normalizes = model.pooler_config.use_activation is not False
+        return
+    _try_generation_config(run, facts)
+    if tokenizer is not None:
+        _try_template(run, facts, tokenizer)
+
+
+def _load_tokenizer(run: Run, facts: ApiFacts) -> Any:
+    model = run.config.model_config
+    is_on_the_hub = any(each.startswith("the tokenizer ") for each in run.ledger.left_out)
+    if run.args.skip_tokenizer_init:
+        return None
+    if is_on_the_hub or _has_no_tokenizer(model.tokenizer):
+        run.ledger.left_out.append("the chat template")
+        return None
+    found = facts.tokenizer = TokenizerFacts()
+    with noting(run, "the tokenizer", found):
+        tokenizer = locate("cached_tokenizer_from_config", "vllm.tokenizers.registry")(model)
+        found.size, found.end_id = tokenizer.vocab_size, tokenizer.eos_token_id
+        found.end_token = getattr(tokenizer, "eos_token", None)
+        found.ids = [*tokenizer.encode(QUESTION, add_special_tokens=False)]
+        found.decoded = tokenizer.decode(found.ids)
+        return tokenizer
+    facts.tokenizer = found if found.raised else None
+    run.ledger.left_out.append("the chat template")
+    # The engine would raise the same error again. A multimodal model cannot do without it.
+    model.skip_tokenizer_init = not facts.is_multimodal
+    return None
+
+
+def _has_no_tokenizer(folder: str) -> bool:
+    """The file rules have warned of that. A checkpoint of headers alone has none."""
+    return os.path.isdir(folder) and not any(map(is_tokenizer_file, os.listdir(folder)))
+
+
+def _try_generation_config(run: Run, facts: ApiFacts) -> None:
+    model = run.config.model_config
+    with noting(run, "the generation config", facts, "generation"):
+        ids = model.try_get_generation_config().get("eos_token_id")
+        facts.stop_ids = [
+            each for each in (ids if isinstance(ids, list) else [ids]) if type(each) is int
+        ]
+        defaults = model.get_diff_sampling_param()
+        with noting(run, "the sampling defaults", facts, "sampling"):
+            given = {key: value for key, value in defaults.items() if key in _OF_A_REQUEST}
+            locate("SamplingParams", "vllm.sampling_params")(**given)
+
+
+def _try_template(run: Run, facts: ApiFacts, tokenizer: Any) -> None:
+    first = Turn()
+    with noting(run, "the chat template", first):
+        render = _renderer(run, tokenizer)
+        for name, messages in CONVERSATIONS.items() if render else ():
+            facts.turns[name] = turn = Turn()
+            with noting(run, f"the chat template's {name} turn", turn):
+                assert render is not None
+                turn.prompt = render(_as_requested(messages), TOOLS if name == "tool" else None)
+            if not (turn.raised or turn.prompt or name == "user"):
+                del facts.turns[name]
+    if first.raised:
+        facts.turns["user"] = first
+
+
+def _renderer(run: Run, tokenizer: Any) -> Callable[[Any, Any], str] | None:
+    """None if the model has no template, as a base model need not."""
+    model, args = run.config.model_config, run.args
+    mode = locate("tokenizer_args_from_config", "vllm.tokenizers.registry")(model)[0]
+    if mode != "hf" or model.hf_config.model_type == "gpt_oss":
+        raise UnrehearsableError("this model's prompts are made by code, not by its template")
+    template = locate("load_chat_template", *_CHAT_UTILS)(args.chat_template)
+    resolve, content_format, apply = (
+        locate(name, "vllm.renderers.hf")
+        for name in (
+            "resolve_chat_template",
+            "resolve_chat_template_content_format",
+            "safe_apply_chat_template",
+        )
+    )
+    parse = locate("parse_chat_messages", *_CHAT_UTILS)
+    if resolve(tokenizer, template, None, model_config=model) is None:
+        return None
+
+    def render(messages: Any, tools: Any) -> str:
+        given = args.chat_template_content_format
+        form = content_format(template, tools, given, tokenizer, model_config=model)
+        settings = {"add_generation_prompt": True, **(args.default_chat_template_kwargs or {})}
+        settings |= {"tools": tools, "chat_template": template, "tokenize": False}
+        return str(apply(model, tokenizer, parse(messages, model, form)[0], **settings))
+
+    return render
+
+
+def _as_requested(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A request gives a tool call's arguments as JSON text."""
+    messages = copy.deepcopy(messages)
+    for call in (call for message in messages for call in message.get("tool_calls", ())):
+        call["function"]["arguments"] = json.dumps(call["function"]["arguments"])
+    return messages

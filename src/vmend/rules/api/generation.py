@@ -1,0 +1,52 @@
+"""A generation config that vLLM refuses or ignores, and stop tokens outside the vocabulary."""
+
+from collections.abc import Iterator
+
+from vmend.checkpoint.documents import CONFIG, HAS_BOM
+from vmend.errors import InputError
+from vmend.rehearsal.api_facts import ApiFacts
+from vmend.report import Fault, Typed, codes
+from vmend.rules.subject import Subject
+
+_FILE = "generation_config.json"
+_IGNORED = "vLLM ignores the file without a word, and with it its stop tokens and sampling defaults"
+
+
+def faults(subject: Subject, facts: ApiFacts) -> Iterator[Typed]:
+    flags = subject.flags
+    is_own = flags.get("generation-config", "auto") in ("auto", "vllm")
+    has_file = is_own and _FILE in subject.target.top_files
+    file = _FILE if has_file else CONFIG if is_own else None
+    fault: Fault = "checkpoint" if is_own else "flag"
+    if has_file and not facts.pooling:
+        yield from _unreadable(subject)
+    if facts.generation:
+        message = f"vLLM cannot load the generation config: {facts.generation.text}"
+        yield codes.BadGenerationConfig(message, effect="crashes", file=file, fault=fault)
+    if facts.sampling:
+        yield codes.BadGenerationConfig(
+            f"vLLM refuses the sampling defaults: {facts.sampling.text}",
+            file=file,
+            fault="flag" if flags.get("override-generation-config") else fault,
+            notes=("the server starts, and every request that does not set this value fails",),
+        )
+    outside = [each for each in facts.stop_ids if not 0 <= each < facts.vocabulary]
+    if outside and facts.vocabulary:
+        is_harmful = has_file and len(outside) == len(facts.stop_ids)
+        yield codes.BadGenerationConfig(
+            f"`eos_token_id` has {outside}, outside the vocabulary of {facts.vocabulary:,} tokens",
+            severity="error" if is_harmful else "warning",
+            file=file,
+            fault=fault,
+            notes=("the model can never produce such a token; the file may be another model's",),
+        )
+
+
+def _unreadable(subject: Subject) -> Iterator[Typed]:
+    try:
+        subject.target.read_json(_FILE)
+    except InputError as error:
+        yield codes.BadGenerationConfig(str(error), file=_FILE, notes=(_IGNORED,))
+    if flaw := subject.target.encoding_flaws.get(_FILE):
+        kind = codes.ByteOrderMark if flaw == HAS_BOM else codes.BadGenerationConfig
+        yield kind(f"{_FILE} {flaw.description}", file=_FILE, notes=(_IGNORED,))

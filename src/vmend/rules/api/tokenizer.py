@@ -1,0 +1,85 @@
+"""A tokenizer that does not load, has no vocabulary, or belongs to another model."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from vmend.checkpoint import Checkpoint
+from vmend.checkpoint.side_files import json_of, text_of
+from vmend.knowledge.conversations import QUESTION
+from vmend.rehearsal.api_facts import ApiFacts, TokenizerFacts
+from vmend.report import Effect, Severity, Typed, codes
+from vmend.rules.subject import Subject
+
+_FAST = "tokenizer.json"
+FILES = (_FAST, "tokenizer_config.json", "special_tokens_map.json", "vocab.json")
+_OF_A_VOCABULARY = re.compile(r"^tokenizer\.json$|vocab|tekken|\.model|tiktoken")
+_RESTORE = "copy the tokenizer's files from the base model; `vmend fix --base BASE` does that"
+_LEAST_SHARE = 0.8  # of the model's vocabulary; the rest is padding
+
+
+def faults(subject: Subject, facts: ApiFacts) -> Iterator[Typed]:
+    found = facts.tokenizer
+    if found is None:
+        return
+    # With `--tokenizer`, the checkpoint's own files say nothing.
+    files = None if subject.flags.get("tokenizer") else subject.target
+
+    def finding(
+        message: str, file: str = _FAST, effect: Effect = "misloads", severity: Severity = "error"
+    ) -> Typed:
+        return codes.BadTokenizer(
+            message,
+            severity=severity,
+            effect=effect,
+            file=file if files else None,
+            fault="checkpoint" if files else "flag",
+            notes=(_RESTORE,) if files else (),
+        )
+
+    if found.raised or not _gives_the_text_back(found):
+        effect: Effect = "crashes" if found.raised else "misloads"
+        if files and not any(map(_OF_A_VOCABULARY.search, files.top_files)):
+            yield finding(f"the tokenizer has no vocabulary: {_FAST} is missing", effect=effect)
+        elif files and (broken := _not_json(files)):
+            yield finding(
+                f"vLLM cannot load the tokenizer: {broken} is not valid JSON", broken, effect
+            )
+        elif found.raised:
+            text = " ".join(found.raised.text.split())
+            yield finding(f"vLLM cannot load the tokenizer: {text}", effect=effect)
+        else:
+            yield finding(f"the tokenizer turns {QUESTION!r} into {found.decoded!r}")
+    elif files and _lacks_end_token(files, found, facts):
+        yield finding(f"{_FAST} is another model's: it lacks the end token {found.end_token}")
+    elif 0 < facts.vocabulary < max(found.size * 0.99, (found.end_id or 0) + 1):
+        size = max(found.size, (found.end_id or 0) + 1)
+        yield finding(f"the tokenizer has {size:,} tokens, and the model only {facts.vocabulary:,}")
+    elif found.size < _LEAST_SHARE * facts.vocabulary and _ends_elsewhere(found, facts):
+        sizes = f"it has {found.size:,} tokens for the model's {facts.vocabulary:,}"
+        message = f"the tokenizer may be another model's: {sizes}, and another end token"
+        yield finding(message, severity="warning")
+
+
+def _gives_the_text_back(found: TokenizerFacts) -> bool:
+    """Some tokenizers drop the case, or change the spaces."""
+    wanted, decoded = (re.sub("[^a-z]", "", text.lower()) for text in (QUESTION, found.decoded))
+    return bool(found.ids) and wanted in decoded
+
+
+def _not_json(checkpoint: Checkpoint) -> str | None:
+    present = (name for name in FILES if name in checkpoint.top_files)
+    return next((name for name in present if json_of(checkpoint, name) is None), None)
+
+
+def _ends_elsewhere(found: TokenizerFacts, facts: ApiFacts) -> bool:
+    return bool(facts.stop_ids) and found.end_id not in facts.stop_ids
+
+
+def _lacks_end_token(checkpoint: Checkpoint, found: TokenizerFacts, facts: ApiFacts) -> bool:
+    """transformers then adds the token under a new id, which the model has never seen."""
+    if not found.end_token or not _ends_elsewhere(found, facts):
+        return False
+    text = text_of(checkpoint, _FAST)
+    spellings = (json.dumps(found.end_token, ensure_ascii=escaped) for escaped in (True, False))
+    return text is not None and not any(each in text for each in spellings)
