@@ -135,7 +135,7 @@ def _packed_nvfp4(n, k):
 
 
 def _mxfp4(n, k):
-    return {"weight": filled("U8", n, k // 2), "weight_scale": filled("U8", n, k // 32)}
+    return {"weight": filled("U8", n, k // 2), "weight_scale": filled("U8", n, k // 32, byte=120)}
 
 
 def _packed_int4(n, k):

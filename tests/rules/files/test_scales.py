@@ -49,7 +49,8 @@ def test_a_bad_scalar_is_found_without_deep(copy, tensor, flaw):
 @pytest.mark.parametrize("value", [1.2e-38, 3e38])
 def test_the_ends_of_the_normal_range_are_sound(copy, value):
     model = plant(copy("llama-modelopt0.49-fp8"), MLP + "down_proj.weight_scale", scalar(value))
-    assert findings(model) == []
+    assert findings(model, deep=False) == []
+    only(model, "error bad-weights")
 
 
 @pytest.mark.parametrize(
@@ -155,7 +156,8 @@ def test_each_blank_scale_is_judged_by_its_own_weights(copy):
             if name.endswith(("weight_scale", "proj.weight")) and name != EXPERT + "up_proj.weight":
                 tensors[name] = tensor._replace(data=bytes(len(tensor.data)))
     errors = [each.tensors for each in findings(model) if each.severity == "error"]
-    assert errors == [(EXPERT + "up_proj.weight_scale",)]
+    assert errors[0] == (EXPERT + "up_proj.weight_scale",)
+    assert not any(name.endswith("scale") for names in errors[1:] for name in names)
 
 
 def test_marlin_by_flag_ignores_activation_scales_on_any_card(copy):

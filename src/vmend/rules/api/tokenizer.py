@@ -15,7 +15,8 @@ _FAST = "tokenizer.json"
 FILES = (_FAST, "tokenizer_config.json", "special_tokens_map.json", "vocab.json")
 _OF_A_VOCABULARY = re.compile(r"^tokenizer\.json$|vocab|tekken|\.model|tiktoken")
 _RESTORE = "copy the tokenizer's files from the base model; `vmend fix --base BASE` does that"
-_LEAST_SHARE = 0.8  # of the model's vocabulary; the rest is padding
+# Shares of the model's vocabulary. Above, the rest is padding; below, the tokenizer is a dummy.
+_ANOTHER_SIZE = 0.1, 0.8
 
 
 def faults(subject: Subject, facts: ApiFacts) -> Iterator[Typed]:
@@ -55,7 +56,7 @@ def faults(subject: Subject, facts: ApiFacts) -> Iterator[Typed]:
     elif 0 < facts.vocabulary < max(found.size * 0.99, (found.end_id or 0) + 1):
         size = max(found.size, (found.end_id or 0) + 1)
         yield finding(f"the tokenizer has {size:,} tokens, and the model only {facts.vocabulary:,}")
-    elif found.size < _LEAST_SHARE * facts.vocabulary and _ends_elsewhere(found, facts):
+    elif _has_another_size(found, facts) and _ends_elsewhere(found, facts):
         sizes = f"it has {found.size:,} tokens for the model's {facts.vocabulary:,}"
         message = f"the tokenizer may be another model's: {sizes}, and another end token"
         yield finding(message, severity="warning")
@@ -70,6 +71,11 @@ def _gives_the_text_back(found: TokenizerFacts) -> bool:
 def _not_json(checkpoint: Checkpoint) -> str | None:
     present = (name for name in FILES if name in checkpoint.top_files)
     return next((name for name in present if json_of(checkpoint, name) is None), None)
+
+
+def _has_another_size(found: TokenizerFacts, facts: ApiFacts) -> bool:
+    least, most = _ANOTHER_SIZE
+    return least * facts.vocabulary < found.size < most * facts.vocabulary
 
 
 def _ends_elsewhere(found: TokenizerFacts, facts: ApiFacts) -> bool:
