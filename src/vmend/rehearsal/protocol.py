@@ -11,6 +11,7 @@ from functools import cache
 from types import UnionType
 from typing import Any, get_args, get_type_hints
 
+from vmend.rehearsal.api_facts import ApiFacts
 from vmend.report import Stage
 
 SCHEMA = 1
@@ -143,6 +144,7 @@ class Ledger:
     left_out: list[str] = field(default_factory=list)  # what the rehearsal skipped, and why
     lost: str | None = None  # why the process ended early, if it did
     log: str = ""
+    api: ApiFacts | None = None
     schema: int = SCHEMA
 
     def dumps(self) -> str:

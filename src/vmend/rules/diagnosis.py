@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 from vmend.knowledge.names import module_of
 from vmend.rehearsal.protocol import Failure, Ledger, Model
 from vmend.report import Finding, Report, Stage, StageState, Typed, codes
+from vmend.report.comparison import Pooling
 from vmend.report.report import RankWeights
 from vmend.rules import memory, signatures, stages
+from vmend.rules.api import api_findings
+from vmend.rules.api.pooling import pooling_of
 from vmend.rules.load import loading
 from vmend.rules.load.merging import Judged, Merge
 from vmend.rules.load.symptoms import Examination, Symptom
@@ -22,6 +25,7 @@ class Diagnosis:
     stages: dict[str, StageState]
     ranks: tuple[RankWeights, ...]
     left_out: list[str]
+    pooling: Pooling | None = None
 
     @property
     def findings(self) -> list[Typed]:
@@ -33,6 +37,7 @@ class Diagnosis:
             stages={**report.stages, **self.stages},
             findings=tuple(self.findings),
             ranks=self.ranks,
+            pooling=self.pooling,
             not_checked=tuple(self.left_out),
         )
 
@@ -52,6 +57,7 @@ def diagnose(ledgers: list[Ledger], file_findings: list[Typed], subject: Subject
     return Diagnosis(
         of_files,
         [
+            *api_findings(ledgers[0].api, file_findings, subject),
             *of_tensors,
             *signatures.findings_from(merge.failures, subject),
             *_unused(ledgers, symptoms, subject),
@@ -61,6 +67,7 @@ def diagnose(ledgers: list[Ledger], file_findings: list[Typed], subject: Subject
         stages.stage_states(ledgers, crashed, crashed | ({Stage.LOAD} if misloaded else set())),
         ranks,
         list(dict.fromkeys(item for ledger in ledgers for item in ledger.left_out)),
+        pooling=pooling_of(subject, ledgers[0].api),
     )
 
 

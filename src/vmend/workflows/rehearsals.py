@@ -13,6 +13,7 @@ from vmend.rehearsal.protocol import Request
 from vmend.report.finding import Typed
 from vmend.rules.diagnosis import Diagnosis, diagnose
 from vmend.rules.subject import Subject
+from vmend.workflows.adapters import adapter_folders
 
 _MOST_KEPT = 6  # each holds an imported vLLM, at about 1 GB
 
@@ -58,4 +59,5 @@ def _request(subject: Subject, scratch: Path) -> Request:
         else str(local_folder(each, scratch))
         for each in subject.checkpoints
     }
+    folders |= adapter_folders(deployment, scratch)
     return Request(folders[deployment.model], [*deployment.args], str(base), folders)

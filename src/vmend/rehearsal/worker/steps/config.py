@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from vmend.rehearsal.protocol import Ledger, Parallelism, Request
 from vmend.rehearsal.worker.seams import UnrehearsableError, locate, module
+from vmend.rehearsal.worker.steps.api_server import load_api_files
 from vmend.rehearsal.worker.steps.run import Run
 
 _CLI_ARGS = tuple(f"vllm.entrypoints.{home}.cli_args" for home in ("openai", "launchers", "common"))
@@ -52,7 +53,8 @@ def inspect_models_in_process() -> None:
 
 def configure(run: Run) -> None:
     os.chdir(run.request.cwd)
-    run.config = _engine_config(run.request, run.ledger)
+    run.args = serve_parser().parse_args(["serve", run.request.model, *run.request.args])
+    run.config = _engine_config(run.args, run.request, run.ledger)
     parallel = run.config.parallel_config
     run.ledger.layout = Parallelism(
         tensor=parallel.tensor_parallel_size,
@@ -60,10 +62,10 @@ def configure(run: Run) -> None:
         data=parallel.data_parallel_size,
         expert=parallel.enable_expert_parallel,
     )
+    load_api_files(run)
 
 
-def _engine_config(request: Request, ledger: Ledger) -> Any:
-    args = serve_parser().parse_args(["serve", request.model, *request.args])
+def _engine_config(args: argparse.Namespace, request: Request, ledger: Ledger) -> Any:
     locate("validate_parsed_serve_args", *_CLI_ARGS)(args)
     _validate_tool_parser(args)
     args.model = request.model

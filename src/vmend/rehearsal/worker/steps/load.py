@@ -4,6 +4,7 @@ from typing import Any
 
 from vmend.rehearsal.worker.loader.watching import Watcher
 from vmend.rehearsal.worker.seams import locate, member
+from vmend.rehearsal.worker.steps.adapters import load_adapters
 from vmend.rehearsal.worker.steps.run import Run
 from vmend.rehearsal.worker.tensors.devices import CudaOnCpu
 from vmend.rehearsal.worker.tensors.dispatch import HollowOps
@@ -18,6 +19,7 @@ def load(run: Run) -> None:
     member(run.worker, "init_device")()
     member(run.worker, "load_model")()
     run.watcher.finish()
+    load_adapters(run)
 
 
 def _worker(config: Any, rank: int) -> Any:

@@ -13,6 +13,7 @@ class Run:
     request: Request
     ledger: Ledger
     until_the_end: ExitStack  # for the modes that stay on through the later steps
+    args: Any = None  # the flags, as vLLM parsed them
     config: Any = None  # vLLM's VllmConfig
     worker: Any = None  # vLLM's GPU worker
     watcher: Watcher | None = None
