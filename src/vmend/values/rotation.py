@@ -6,6 +6,7 @@ few embeddings are the same in both checkpoints, and those products are compared
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,10 @@ _INNER = {*PRODUCERS, *(leaf for leaves in PRODUCERS.values() for leaf in leaves
 _ROWS_AT_ONCE = 512
 _MOST_ROWS = 8192  # of a matrix that reads the stream; an `lm_head` has many more
 
-Mapper = Callable[[Callable[[Pair], list[Error]], list[Pair]], Iterable[list[Error]]]
+_relative = attrgetter("relative")
+
+Trials = list[list[Error]]  # for each norm that may precede a matrix, the errors of `_tests`
+Mapper = Callable[[Callable[[Pair], Trials], list[Pair]], Iterable[Trials]]
 
 
 class Probes(NamedTuple):
@@ -65,31 +69,26 @@ def undo_rotation(
         if pair.own.shape == pair.base.shape == (1, hidden) and leaf_of(name) == "weight":
             norms.setdefault(_layer_of(name), []).append(pair)
 
-    def errors(pair: Pair) -> list[Error]:
+    def errors(pair: Pair) -> Trials:
         if _writes(pair):
-            return _tests(pair, *_products(pair, probes))
+            return [_tests(pair, *_products(pair, probes))]
         options = [*_scaled(probes, norms.get(_layer_of(pair.name), []))]
         stacked = Probes(*(np.concatenate(side) for side in zip(*options, strict=True)))
         own, base, cost = _products(pair, stacked)
         halves = (np.split(each, len(options)) for each in (own, base))
-        tried = [_tests(pair, one, other, cost) for one, other in zip(*halves, strict=True)]
-        return [min(each, key=lambda error: error.relative) for each in zip(*tried, strict=True)]
+        return [_tests(pair, one, other, cost) for one, other in zip(*halves, strict=True)]
 
     turned = [pair for pair in pairs.values() if _is_turned(pair, hidden)]
-    roles: dict[str, list[tuple[Pair, list[Error]]]] = {}
+    roles: dict[tuple[str, int], dict[Pair, Trials]] = {}
     for pair, found in zip(turned, mapper(errors, turned), strict=True):
-        roles.setdefault(without_numbers(pair.name), []).append((pair, found))
+        roles.setdefault((without_numbers(pair.name), len(found)), {})[pair] = found
     # The norms are folded into the matrices, and were judged with them.
     new = {p.name: replace(p, error=Error()) for layer in norms.values() for p in layer}
     weakly = []
     for members in roles.values():
-        # A second rotation, inside the block, shows in every layer. A fault in one does not.
-        passing = (
-            sum(found[n].is_sound for _, found in members) for n in range(len(members[0][1]))
-        )
-        test = next((n for n, passed in enumerate(passing) if 2 * passed >= len(members)), 0)
-        for pair, found in members:
-            new[pair.name] = replace(pair, error=found[test])
+        norm, test = _most_fitting([*members.values()])
+        for pair, found in members.items():
+            new[pair.name] = replace(pair, error=found[norm][test])
             bias = pairs.get(f"{module_of(pair.name)}.bias")
             if bias and bias is not pair and (test or _writes(pair)):
                 new[bias.name] = by_size(bias)
@@ -101,6 +100,16 @@ def by_size(pair: Pair) -> Pair:
     """Judged by its Frobenius norm alone, which no rotation changes."""
     error = pair.error if pair.window == pair.sample(1) else pair.measure(Window())
     return replace(pair, error=error._replace(difference=(error.own**0.5 - error.base**0.5) ** 2))
+
+
+def _most_fitting(layers: list[Trials]) -> tuple[int, int]:
+    """The norm and the strictest test that fit most layers. A fault in one layer does not count."""
+    for test in range(len(layers[0][0])):
+        of_norms = zip(*([each[test] for each in trials] for trials in layers), strict=True)
+        middle = [sorted(each, key=_relative)[(len(each) - 1) // 2] for each in of_norms]
+        if (best := min(middle, key=_relative)).is_sound:
+            return middle.index(best), test
+    return 0, 0
 
 
 def _layer_of(name: str) -> str:

@@ -38,27 +38,25 @@ def faults(subject: Subject, facts: ApiFacts) -> Iterator[Typed]:
             notes=(_RESTORE,) if files else (),
         )
 
-    if found.raised or not _gives_the_text_back(found):
-        effect: Effect = "crashes" if found.raised else "misloads"
-        if files and not any(map(_OF_A_VOCABULARY.search, files.top_files)):
-            yield finding(f"the tokenizer has no vocabulary: {_FAST} is missing", effect=effect)
-        elif files and (broken := _not_json(files)):
-            yield finding(
-                f"vLLM cannot load the tokenizer: {broken} is not valid JSON", broken, effect
-            )
-        elif found.raised:
-            text = " ".join(found.raised.text.split())
-            yield finding(f"vLLM cannot load the tokenizer: {text}", effect=effect)
-        else:
-            yield finding(f"the tokenizer turns {QUESTION!r} into {found.decoded!r}")
+    effect: Effect = "crashes" if found.raised else "misloads"
+    works = not found.raised and _gives_the_text_back(found)
+    if files and not works and not any(map(_OF_A_VOCABULARY.search, files.top_files)):
+        yield finding(f"the tokenizer has no vocabulary: {_FAST} is missing", effect=effect)
+    elif files and not works and (broken := _not_json(files)):
+        yield finding(f"vLLM cannot load the tokenizer: {broken} is not valid JSON", broken, effect)
+    elif found.raised:
+        text = " ".join(found.raised.text.split())
+        yield finding(f"vLLM cannot load the tokenizer: {text}", effect=effect)
+    elif not found.ids:
+        yield finding(f"the tokenizer turns {QUESTION!r} into no tokens")
     elif files and _lacks_end_token(files, found, facts):
         yield finding(f"{_FAST} is another model's: it lacks the end token {found.end_token}")
     elif 0 < facts.vocabulary < max(found.size * 0.99, (found.end_id or 0) + 1):
         size = max(found.size, (found.end_id or 0) + 1)
         yield finding(f"the tokenizer has {size:,} tokens, and the model only {facts.vocabulary:,}")
-    elif _has_another_size(found, facts) and _ends_elsewhere(found, facts):
+    elif _has_another_size(found, facts) and (_ends_elsewhere(found, facts) or not works):
         sizes = f"it has {found.size:,} tokens for the model's {facts.vocabulary:,}"
-        message = f"the tokenizer may be another model's: {sizes}, and another end token"
+        message = f"the tokenizer may be another model's: {sizes}"
         yield finding(message, severity="warning")
 
 

@@ -24,7 +24,12 @@ _MOST_DECODED_FROM_HUB = 500
 def bad_values(subject: Subject, earlier: list[Typed]) -> Iterator[Typed]:
     """`earlier` holds the other rules' findings, whose causes are not reported again."""
     checkpoint = subject.checkpoint
-    of_scales = (codes.BadScale, codes.ScaleMissing, codes.PrecisionMismatch, codes.FusedScalesDiffer)
+    of_scales = (
+        codes.BadScale,
+        codes.ScaleMissing,
+        codes.PrecisionMismatch,
+        codes.FusedScalesDiffer,
+    )
     earlier = [f for f in earlier if f.severity == "error" or isinstance(f, codes.BadScale)]
     reported = {
         module_of(n) for each in earlier if isinstance(each, of_scales) for n in each.tensors
