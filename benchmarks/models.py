@@ -1,6 +1,6 @@
 """Full-size NVFP4 checkpoints that take no room: true headers and configs over sparse files.
 
-Global scales are 1. All else is a hole, which reads as zeros, unless block scales are asked for.
+Global scales are 1. All else is a hole, which reads as zeros.
 """
 
 from __future__ import annotations
@@ -15,17 +15,27 @@ from typing import Any
 Entry = tuple[str, str, list[int]]  # a tensor's name, dtype and shape
 
 _WIDTHS = {"F32": 4, "BF16": 2, "F8_E4M3": 1, "U8": 1}  # in the order in which they are stored
-_ONE = {"F32": struct.pack("<f", 1), "F8_E4M3": b"\x38"}
+_ONE = struct.pack("<f", 1)
 
 
-def dense(folder: Path, *, block_scales: bool = False) -> Path:
-    """A 27B Qwen3.5 with its MTP head: 2,399 tensors. Its block scales take 1.5 GB."""
-    return _write(folder / "dense", *_recorded("qwen35-27b-nvfp4"), block_scales)
+def dense(folder: Path) -> Path:
+    """A 27B Qwen3.5 with its MTP head: 2,399 tensors."""
+    return _write(folder / "dense", *_recorded("qwen35-27b-nvfp4"))
 
 
-def moe(folder: Path, *, block_scales: bool = False) -> Path:
-    """A 30B Qwen3 MoE: 74,739 tensors. Its block scales take 1.9 GB."""
-    return _write(folder / "moe", *_recorded("qwen3-30b-a3b-nvfp4"), block_scales)
+def moe(folder: Path) -> Path:
+    """A 30B Qwen3 MoE: 74,739 tensors."""
+    return _write(folder / "moe", *_recorded("qwen3-30b-a3b-nvfp4"))
+
+
+def dense_base(folder: Path) -> Path:
+    """The 27B in BF16, 54 GB."""
+    files, tensors = _recorded("qwen35-27b-nvfp4")
+    config = json.loads(files.pop("config.json"))
+    del config["quantization_config"], files["hf_quant_config.json"]
+    kept = [entry for entry in tensors if "_scale" not in entry[0]]
+    wide = [(n, "BF16", [s[0], 2 * s[1]] if dtype == "U8" else s) for n, dtype, s in kept]
+    return _write(folder / "base", {**files, "config.json": json.dumps(config)}, wide)
 
 
 def write_sharded(model: Path, documents: dict[str, Any], shards: list[list[Entry]]) -> Path:
@@ -35,7 +45,7 @@ def write_sharded(model: Path, documents: dict[str, Any], shards: list[list[Entr
     documents = {**documents, "model.safetensors.index.json": {"weight_map": weight_map}}
     _write_texts(model, {name: json.dumps(document) for name, document in documents.items()})
     for file, shard in files.items():
-        _write_shard(model / file, shard, block_scales=False)
+        _write_shard(model / file, shard)
     return model
 
 
@@ -45,8 +55,8 @@ def _recorded(name: str) -> tuple[dict[str, str], list[Entry]]:
     return model["files"], model["tensors"]
 
 
-def _write(model: Path, files: dict[str, str], tensors: list[Entry], block_scales: bool) -> Path:
-    _write_shard(_write_texts(model, files) / "model.safetensors", tensors, block_scales)
+def _write(model: Path, files: dict[str, str], tensors: list[Entry]) -> Path:
+    _write_shard(_write_texts(model, files) / "model.safetensors", tensors)
     return model
 
 
@@ -57,21 +67,21 @@ def _write_texts(model: Path, files: dict[str, str]) -> Path:
     return model
 
 
-def _write_shard(path: Path, tensors: list[Entry], block_scales: bool) -> None:
+def _write_shard(path: Path, tensors: list[Entry]) -> None:
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     filled, end = [], 0
     order = [*_WIDTHS]
     for name, dtype, shape in sorted(tensors, key=lambda entry: order.index(entry[1])):
         start, end = end, end + math.prod(shape) * _WIDTHS[dtype]
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
-        if dtype == "F32" or (block_scales and dtype == "F8_E4M3"):
-            filled.append((start, _ONE[dtype], math.prod(shape)))
+        if dtype == "F32":
+            filled.append((start, math.prod(shape)))
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     with open(path, "wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
         data = file.tell()
-        for start, one, count in filled:
+        for start, count in filled:
             file.seek(data + start)
-            file.write(one * count)
+            file.write(_ONE * count)
         file.truncate(data + end)

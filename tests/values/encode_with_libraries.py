@@ -4,6 +4,7 @@ Usage: encode_with_libraries.py OUT. Each folder of OUT is a checkpoint with one
 the library's own dequantized matrix in expected.npy.
 """
 
+import importlib.util
 import json
 import sys
 from pathlib import Path
@@ -25,6 +26,13 @@ def write(name, settings, parts, expected):
     save_file(tensors, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps({"quantization_config": settings}))
     np.save(folder / "expected.npy", expected.float().numpy())
+
+
+def without_init(*packages):
+    """Their `__init__` imports the whole toolkit, with dependencies that packing does not need."""
+    for name in packages:
+        spec = importlib.util.find_spec(name)
+        sys.modules[name] = importlib.util.module_from_spec(spec)
 
 
 def compressed_tensors():
@@ -70,6 +78,7 @@ def compressed_tensors():
 
 
 def modelopt():
+    without_init("modelopt", "modelopt.torch")
     from modelopt.torch.quantization.qtensor import FP8QTensor, MXFP8QTensor, NVFP4QTensor
 
     def config(algo):
@@ -104,6 +113,12 @@ def rounded(bits, group):
 
 def auto_round():
     """It writes both GPTQ's layout and AWQ's."""
+    without_init("auto_round", "auto_round.export", "auto_round.export.export_to_awq")
+    sys.modules["datasets"] = datasets = type(sys)("datasets")  # it patches this on import
+    datasets.load_dataset, datasets.__spec__ = (
+        None,
+        importlib.util.spec_from_loader("datasets", None),
+    )
     from auto_round.export.export_to_awq.utils import WQLinear_GEMM, dequantize_gemm
     from auto_round_extension.torch.qlinear_torch_zp import QuantLinear
 
@@ -127,6 +142,7 @@ def auto_round():
 
 
 def quark():
+    without_init("quark", "quark.torch", "quark.torch.quantization")
     from quark.torch.utils.pack import Pack_fp4
 
     grid = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
@@ -152,5 +168,5 @@ def transformers():
 
 
 with torch.no_grad():
-    for library in (compressed_tensors, modelopt, auto_round, quark, transformers):
+    for library in (compressed_tensors, transformers, modelopt, quark, auto_round):
         library()

@@ -10,6 +10,8 @@ from rehearsing import NEWEST
 from uv import find_uv_bin
 
 from vmend.checkpoint import open_checkpoint
+from vmend.checkpoint.floats import decode
+from vmend.values import numbers
 from vmend.values.decoders import Window
 from vmend.values.weights import weights_of
 
@@ -50,3 +52,14 @@ def test_a_decoder_gives_what_the_library_gives(encoded, name):
     for window in (Window(), Window(slice(37, 61), slice(33, 60)), Window(slice(-70, None))):
         # Some libraries dequantize to 16 bits.
         np.testing.assert_allclose(weight.read(window).values, expected[window], rtol=2**-7)
+
+
+@pytest.mark.parametrize(
+    "dtype", ["BF16", "F16", "F8_E4M3", "F8_E4M3FNUZ", "F8_E5M2", "F8_E5M2FNUZ", "F8_E8M0"]
+)
+def test_every_bit_pattern_of_a_float_is_what_ml_dtypes_says(dtype):
+    patterns = np.arange(1 << 16, dtype="<u2").view("u1")
+    with np.errstate(invalid="ignore"):
+        expected = decode(dtype, patterns.tobytes()).astype("f4")
+
+    np.testing.assert_array_equal(numbers.floats(dtype, patterns[None])[0], expected)

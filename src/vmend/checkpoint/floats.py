@@ -20,10 +20,13 @@ SWAPPED_NIBBLES = bytes((byte << 4 | byte >> 4) & 0xFF for byte in range(256))
 @cache
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     # Imported late: numpy slows a check by a quarter, and valid files need no decoding.
-    import ml_dtypes  # noqa: PLC0415
     import numpy as np  # noqa: PLC0415
 
     name = TORCH_NAMES[dtype]
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes  # noqa: PLC0415 (it takes a second)
+
     return np.dtype(getattr(ml_dtypes, name, name))
 
 

@@ -6,11 +6,17 @@ from typing import Any
 import numpy as np
 
 from vmend.checkpoint import Checkpoint, Tensor
-from vmend.checkpoint.floats import numpy_dtype
 from vmend.checkpoint.source import read_range
+from vmend.knowledge.dtypes import TORCH_NAMES
 
 Array = np.ndarray[Any, Any]
 
+# The bits of the fraction, the bias of the exponent, and the patterns that are NaN.
+_FP8 = {
+    "F8_E4M3": (3, 7, [0x7F, 0xFF]),
+    "F8_E4M3FNUZ": (3, 8, [0x80]),
+    "F8_E5M2FNUZ": (2, 16, [0x80]),
+}
 _E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)
 
 
@@ -26,8 +32,7 @@ def read_rows(checkpoint: Checkpoint, tensor: Tensor, rows: slice = slice(None))
 def floats(dtype: str, data: Array) -> Array:
     """A matrix of bytes as a new matrix of float32."""
     if dtype == "BF16":
-        words = data.view("<u2").astype(np.uint32)
-        words <<= 16
+        words: Array = np.left_shift(data.view("<u2"), 16, dtype=np.uint32)
         return words.view(np.float32)
     if dtype == "F16":
         return _look_up(_table(dtype), data.view("<u2"))
@@ -35,7 +40,7 @@ def floats(dtype: str, data: Array) -> Array:
         if data.shape[1] % 2:
             return _look_up(_table(dtype), data)
         return _look_up(_pair_table(dtype), data.view("<u2"))
-    return data.view(numpy_dtype(dtype)).astype(np.float32)
+    return data.view(TORCH_NAMES[dtype]).astype(np.float32)
 
 
 def fp4(data: Array) -> Array:
@@ -78,10 +83,20 @@ def _look_up(table: Array, indices: Array) -> Array:
 
 @cache
 def _table(dtype: str) -> Array:
-    kind = numpy_dtype(dtype)
-    every = np.arange(1 << 8 * kind.itemsize, dtype=f"<u{kind.itemsize}")
-    with np.errstate(invalid="ignore"):
-        return every.view(kind).astype(np.float32)
+    """The value of every bit pattern. ml_dtypes knows them too, but takes a second to import."""
+    if dtype == "F16":
+        return np.arange(1 << 16, dtype="<u2").view("<f2").astype(np.float32)
+    patterns = np.arange(256)
+    if dtype == "F8_E5M2":  # the upper half of an F16
+        return _table("F16").take(patterns << 8)
+    if dtype == "F8_E8M0":
+        return np.append(2.0 ** (patterns[:-1] - 127), np.nan).astype(np.float32)
+    digits, bias, nans = _FP8[dtype]
+    exponents, fractions = (patterns & 0x7F) >> digits, patterns % (1 << digits) / (1 << digits)
+    table = (fractions + (exponents > 0)) * 2.0 ** (np.maximum(exponents, 1) - bias)
+    table[0x80:] *= -1
+    table[nans] = np.nan
+    return np.array(table, np.float32)
 
 
 @cache

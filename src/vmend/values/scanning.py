@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from vmend.checkpoint import Checkpoint, Tensor
-from vmend.checkpoint.floats import numpy_dtype
 from vmend.checkpoint.source import read_range
 from vmend.knowledge.dtypes import DTYPE_BITS
 from vmend.progress import task
-from vmend.values.numbers import Array
+from vmend.values.numbers import Array, floats
 
 _PAGE = 4096
 _FLOATS = ("F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2")
@@ -127,8 +126,9 @@ def _largest_pattern(data: Array, bits: int) -> int:
 
 @cache
 def _value(dtype: str, pattern: int) -> float:
-    kind = numpy_dtype(dtype)
-    return float(np.frombuffer(pattern.to_bytes(kind.itemsize, "little"), kind)[0])
+    data = np.frombuffer(pattern.to_bytes(DTYPE_BITS[dtype] // 8, "little"), np.uint8)
+    with np.errstate(all="ignore"):
+        return float(floats(dtype, data[None])[0, 0])
 
 
 def _zero_pages(data: Array) -> Iterator[tuple[int, int]]:

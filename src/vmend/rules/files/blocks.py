@@ -10,11 +10,10 @@ from itertools import accumulate, groupby, pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from vmend.checkpoint import Checkpoint, Tensor
-from vmend.checkpoint.floats import Flaw, numpy_dtype
+from vmend.checkpoint.floats import Flaw
 from vmend.checkpoint.source import CHUNK
 from vmend.progress import task
 
@@ -28,23 +27,11 @@ class Bits(NamedTuple):
 
 
 _E8M0 = Bits("u1", 0, None, 0xFF, 0)  # a bare exponent
-
-
-def _bits(dtype: str, *, denormals_harm: bool = False) -> Bits:
-    floats = numpy_dtype(dtype)
-    word, limits = f"<u{floats.itemsize}", ml_dtypes.finfo(floats)  # type: ignore[no-untyped-call]
-    largest, normal = np.array([limits.max, limits.smallest_normal], floats).view(word).tolist()
-    has_infinity = bool(np.isinf(np.array(largest + 1, word).view(floats)))
-    infinity = largest + 1 if has_infinity else None
-    sign = 1 << (8 * floats.itemsize - 1)
-    return Bits(word, sign, infinity, largest + 1 + has_infinity, normal * denormals_harm)
-
-
 BITS = {
-    "F32": _bits("F32", denormals_harm=True),
-    "BF16": _bits("BF16", denormals_harm=True),
-    "F16": _bits("F16"),
-    "F8_E4M3": _bits("F8_E4M3"),
+    "F32": Bits("<u4", 1 << 31, 0x7F80_0000, 0x7F80_0001, 0x0080_0000),
+    "BF16": Bits("<u2", 1 << 15, 0x7F80, 0x7F81, 0x0080),
+    "F16": Bits("<u2", 1 << 15, 0x7C00, 0x7C01, 0),
+    "F8_E4M3": Bits("u1", 1 << 7, None, 0x7F, 0),
     "F8_E8M0": _E8M0,
     "U8": _E8M0,
 }
