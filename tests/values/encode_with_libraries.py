@@ -78,7 +78,9 @@ def compressed_tensors():
 
 
 def modelopt():
-    without_init("modelopt", "modelopt.torch")
+    without_init(
+        *(f"modelopt.torch{each}" for each in ("", ".quantization", ".quantization.backends"))
+    )
     from modelopt.torch.quantization.qtensor import FP8QTensor, MXFP8QTensor, NVFP4QTensor
 
     def config(algo):
@@ -119,6 +121,7 @@ def auto_round():
         None,
         importlib.util.spec_from_loader("datasets", None),
     )
+    importlib.import_module("auto_round.schemes")  # its imports form a circle from anywhere else
     from auto_round.export.export_to_awq.utils import WQLinear_GEMM, dequantize_gemm
     from auto_round_extension.torch.qlinear_torch_zp import QuantLinear
 
