@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import ml_dtypes
@@ -18,14 +19,20 @@ from vmend.checkpoint.source import CHUNK, Folder
 from vmend.values.comparing import compare_weights
 
 READING = "just reading the files"
-_HIDDEN, _INNER, _LAYERS = 5120, 17408, 12  # the MLPs of a 27B: 6.4 GB in BF16, 1.8 GB in NVFP4
+_HIDDEN, _INNER = 5120, 17408  # as in the 27B
 _ROWS = 128  # that many random rows repeat in each matrix
 
 
 def measure(scratch: Path) -> Iterator[Ratio]:
-    base, model = real_pair(scratch)
-    yield from _from_disk("`--static --deep`, BF16", [base], 0.5)
-    yield from _from_disk("`--static --deep`, NVFP4", [model], 0.5)
+    # A command inherits the peak memory of what starts it, so another process writes the files.
+    with ProcessPoolExecutor(1) as writer:
+        model = writer.submit(real, scratch, 30, quantized=True).result()
+        yield from _from_disk("`--static --deep`, 4.5 GB of NVFP4", [model], 0.5)
+        shutil.rmtree(model)
+        base, model = (
+            writer.submit(real, scratch, 10, quantized=q).result() for q in (False, True)
+        )
+    yield from _from_disk("`--static --deep`, 5.3 GB of BF16", [base], 0.5)
     yield from _from_disk("`--base --deep`", [model, base], 1 / 3)
     least = floor()
     cold = min(_cold([model, base], model, "--base", base).seconds for _ in range(3))
@@ -43,8 +50,8 @@ def measure(scratch: Path) -> Iterator[Ratio]:
     yield Ratio("its bytes, sampled as on the Hub", moved, whole, "both checkpoints", 0.02, "GB")
 
 
-def real_pair(scratch: Path) -> tuple[Path, Path]:
-    """A base of random weights, and its NVFP4 export."""
+def real(scratch: Path, layers: int, *, quantized: bool) -> Path:
+    """That many MLPs of random weights, in BF16 or exported to NVFP4."""
     plain, packed = {}, {}
     for leaf, shape in {
         "gate": (_INNER, _HIDDEN),
@@ -56,13 +63,15 @@ def real_pair(scratch: Path) -> tuple[Path, Path]:
         scale = (np.abs(groups).max(axis=2) / 6 / overall).astype(ml_dtypes.float8_e4m3fn)
         scaled = (groups / (scale.astype(float) * overall)[..., None]).reshape(rows.shape)
         codes = scaled.clip(-6, 6).astype(ml_dtypes.float4_e2m1fn).view(np.uint8)
-        for module in (f"model.layers.{layer}.mlp.{leaf}_proj" for layer in range(_LAYERS)):
+        for module in (f"model.layers.{layer}.mlp.{leaf}_proj" for layer in range(layers)):
             plain[f"{module}.weight"] = "BF16", shape[0], rows.astype(ml_dtypes.bfloat16)
             packed[f"{module}.weight"] = "U8", shape[0], codes[:, ::2] | codes[:, 1::2] << 4
             packed[f"{module}.weight_scale"] = "F8_E4M3", shape[0], scale
             packed[f"{module}.weight_scale_2"] = "F32", 1, overall.reshape(1)
     settings = {"quantization_config": {"quant_method": "modelopt", "quant_algo": "W4A16_NVFP4"}}
-    return _write(scratch / "real-base", {}, plain), _write(scratch / "real", settings, packed)
+    if quantized:
+        return _write(scratch / "real", settings, packed)
+    return _write(scratch / "real-base", {}, plain)
 
 
 def _write(folder: Path, config: object, tensors: dict[str, tuple[str, int, np.ndarray]]) -> Path:

@@ -241,3 +241,17 @@ def test_a_damaged_base_is_refused(export, weights, tmp_path):
 
     with pytest.raises(VmendError, match=r"the base's .*model\.safetensors is damaged"):
         check(export("fp8"), base=shard.parent)
+
+
+@pytest.mark.parametrize(("scheme", "factor"), [("fp8", 1.08), ("int4", 0.75), ("awq", 1.25)])
+def test_a_scale_that_is_a_little_off_is_found(export, base, scheme, factor):
+    model = change(export(scheme), f"{LAYER}mlp.gate_proj.{SCALE[scheme]}", lambda s: s * factor)
+
+    assert modules(the_error(check(model, base=base), "weights-differ")) == ["mlp.gate_proj"]
+
+
+def test_the_noise_that_gptq_adds_is_no_fault(export, base, weights):
+    noise = valued.llama(7)
+    moved = {n: w + 0.3 * noise[n] if "_proj" in n else w for n, w in weights.items()}
+
+    assert found(check(export("gptq", moved), base=base)) == []

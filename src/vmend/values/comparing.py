@@ -42,6 +42,9 @@ class Compared:
 
 
 def compare_weights(model: Checkpoint, base: Checkpoint, *, everything: bool) -> Compared:
+    # Once a block this large has been freed, glibc keeps smaller ones for reuse. Until then it
+    # returns each to the kernel, and the page faults take as long as the arithmetic.
+    np.empty(16 << 20, np.uint8)
     found = _matched(model, base)
     local = bool(model.folder and base.folder)
     threads = min(os.cpu_count() or 1, 8) + 1 if local else _HUB_READERS

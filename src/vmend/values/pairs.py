@@ -72,9 +72,14 @@ class Error(NamedTuple):
 
     @property
     def is_sound(self) -> bool:
-        # GPTQ and clipping give up some accuracy of the weights for accuracy of the outputs.
-        limit = min(3 * self.cost + 0.02, 1.5 * self.cost + 0.3)
-        return self.relative <= limit or self.difference <= self.weights * _NEGLIGIBLE**2
+        if self.difference <= self.weights * _NEGLIGIBLE**2:
+            return True
+        # GPTQ moves weights to make up for the rounding of others, by up to three times the cost.
+        if not self.relative <= min(4.5 * self.cost + 0.02, 1.5 * self.cost + 0.32):
+            return False
+        # That is noise, while a wrong scale makes all weights too large or too small.
+        factor = (self.own + self.base - self.difference) / (2 * self.base)
+        return abs(factor - 1) <= 1.5 * self.cost + 0.03
 
 
 @dataclass(eq=False)
