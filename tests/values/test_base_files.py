@@ -97,6 +97,7 @@ SAME = {
     ),
     "an unused window": edit("config.json", sliding_window=4096, use_sliding_window=False),
     "defaults spelled out": edit("generation_config.json", temperature=1.0, top_k=50),
+    "the tokenizer's own stop token": edit("generation_config.json", eos_token_id=1016),
     "the template moved": template_into_config,
     "the template reworded": in_template("{% endfor %}{% if add", "{%endfor%}{# end #}{% if add"),
     "the tokenizer saved anew": merges_as_strings,

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from vmend.values.weights import weights_of
 
 T = TypeVar("T")
 R = TypeVar("R")
+Each = Callable[..., Iterator[Any]]  # `_each`, with its threads given
 
 _SAMPLE = 150_000_000  # weights from local files: under a second's work
 _SHARE_FROM_HUB = 0.006
@@ -69,9 +70,6 @@ def compare_weights(model: Checkpoint, base: Checkpoint, *, everything: bool) ->
         _excuse_transforms(found, each)
     _find_causes(found, each)
     return found
-
-
-Each = Callable[..., Iterator]  # type: ignore[type-arg]
 
 
 def _each(work: Callable[[T], R], items: list[T], *, threads: int, doing: str) -> Iterator[R]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vmend.knowledge.names import is_embedding, module_of
+from vmend.knowledge.names import is_embedding, module_of, split_at_layer
 from vmend.knowledge.wrappers import without_wrappers
 from vmend.values.decoders import Weight, Window
 from vmend.values.numbers import Array, squares
@@ -38,6 +38,12 @@ def common_name(name: str) -> str:
     for other, usual in _SYNONYMS.items():
         name = name.replace(other, usual)
     return name
+
+
+def layer_prefix(name: str) -> str:
+    """As in `model.layers.3`; empty outside the layers."""
+    parts = split_at_layer(name)
+    return parts.before + parts.number if parts else ""
 
 
 def token_embedding(names: Iterable[str]) -> str | None:

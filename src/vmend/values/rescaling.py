@@ -9,7 +9,7 @@ import statistics
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from vmend.knowledge.names import leaf_of, module_of, split_at_layer
 from vmend.knowledge.projections import PRODUCERS, is_output_projection
 from vmend.values.decoders import Window
 from vmend.values.numbers import Array
-from vmend.values.pairs import Error, Pair, span
+from vmend.values.pairs import Error, Pair, layer_prefix, span
 
 _CHANGED = 0.005  # more than a cast to BF16 changes a norm
 _ROWS = 64  # of a sample in which factors are fitted
@@ -43,8 +43,7 @@ def layers_to_undo(pairs: list[Pair]) -> list[dict[str, Pair]]:
     """The pairs of each layer that has a difference to explain."""
     layers: dict[str, dict[str, Pair]] = {}
     for pair in pairs:
-        parts = split_at_layer(pair.name)
-        layers.setdefault(parts.before + parts.number if parts else "", {})[pair.name] = pair
+        layers.setdefault(layer_prefix(pair.name), {})[pair.name] = pair
     return [each for each in layers.values() if not all(p.error.is_sound for p in each.values())]
 
 
@@ -176,7 +175,7 @@ def _linked(producer: Pair, consumer: Pair, bias: Pair | None, sources: Array) -
     return found
 
 
-def _measured(pair: Pair, **changes: object) -> Pair:
-    pair = replace(pair, **changes)  # type: ignore[arg-type]
+def _measured(pair: Pair, **changes: Any) -> Pair:
+    pair = replace(pair, **changes)
     pair.error = pair.measure()
     return pair

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vmend.knowledge.names import leaf_of, module_of, split_at_layer, without_numbers
+from vmend.knowledge.names import leaf_of, module_of, without_numbers
 from vmend.knowledge.projections import PRODUCERS, is_output_projection
 from vmend.values.decoders import Weight, Window
 from vmend.values.numbers import Array, squares
-from vmend.values.pairs import Error, Pair, span, token_embedding
+from vmend.values.pairs import Error, Pair, layer_prefix, span, token_embedding
 
 _PROBES = 64
 _INNER = {*PRODUCERS, *(leaf for leaves in PRODUCERS.values() for leaf in leaves)}
@@ -67,12 +67,12 @@ def undo_rotation(
     norms: dict[str, list[Pair]] = {}
     for name, pair in pairs.items():
         if pair.own.shape == pair.base.shape == (1, hidden) and leaf_of(name) == "weight":
-            norms.setdefault(_layer_of(name), []).append(pair)
+            norms.setdefault(layer_prefix(name), []).append(pair)
 
     def errors(pair: Pair) -> Trials:
         if _writes(pair):
             return [_tests(pair, *_products(pair, probes))]
-        options = [*_scaled(probes, norms.get(_layer_of(pair.name), []))]
+        options = [*_scaled(probes, norms.get(layer_prefix(pair.name), []))]
         stacked = Probes(*(np.concatenate(side) for side in zip(*options, strict=True)))
         own, base, cost = _products(pair, stacked)
         halves = (np.split(each, len(options)) for each in (own, base))
@@ -110,11 +110,6 @@ def _most_fitting(layers: list[Trials]) -> tuple[int, int]:
         if (best := min(middle, key=_relative)).is_sound:
             return middle.index(best), test
     return 0, 0
-
-
-def _layer_of(name: str) -> str:
-    parts = split_at_layer(name)
-    return parts.before + parts.number if parts else ""
 
 
 def _writes(pair: Pair) -> bool:

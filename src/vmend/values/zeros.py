@@ -17,6 +17,7 @@ from vmend.values.scanning import Zeros, widened
 _BY_CHANCE = 32  # zero bytes that may lie next to a run
 _MANY_ROWS = 1 / 8  # fewer zero rows than this are padding, or dead neurons
 _MOST_EXAMINED = 4096  # runs; a pruned model has very many
+_start = attrgetter("start")
 
 
 class Blank(NamedTuple):
@@ -31,13 +32,10 @@ def blanks(
 ) -> Iterator[Blank]:
     """`weights` are by stored name. A sample does not show where a run starts."""
     matrices: dict[str, list[Tensor]] = {}
-    for tensor in sorted(checkpoint.matrices.values(), key=attrgetter("start")):
+    # `checkpoint.matrices` has only one of a module's stacks of experts.
+    stacks = (checkpoint.tensors[name] for name in weights if module_of(name).endswith(".experts"))
+    for tensor in sorted({*checkpoint.matrices.values(), *stacks}, key=_start) if runs else ():
         matrices.setdefault(tensor.file, []).append(tensor)
-    for module, parts in checkpoint.modules.items():
-        if module.endswith(".experts"):  # `matrices` has only one of a module's stacks
-            for tensor in parts.values():
-                if tensor.name in weights and tensor not in matrices.setdefault(tensor.file, []):
-                    matrices[tensor.file] = sorted([*matrices[tensor.file], tensor], key=_start)
     longest = sorted(runs, key=lambda run: run.start - run.end)[:_MOST_EXAMINED]
     for run in longest:
         in_file = matrices.get(run.file, [])
@@ -57,10 +55,6 @@ def blanks(
                 yield Blank(tensor, True)
             elif end - start >= _MANY_ROWS * tensor.nbytes and not _has_spare_rows(tensor):
                 yield Blank(tensor, False)
-
-
-def _start(tensor: Tensor) -> int:
-    return tensor.start
 
 
 def _whole_if_blank(checkpoint: Checkpoint, run: Zeros, tensor: Tensor) -> Zeros:

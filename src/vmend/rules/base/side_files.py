@@ -8,6 +8,7 @@ from vmend.checkpoint import Checkpoint
 from vmend.checkpoint.documents import Json, section, setting
 from vmend.checkpoint.side_files import MODULES, json_of, modules_of
 from vmend.report import Typed, codes
+from vmend.rules.base.tokenizer import end_token_id
 from vmend.rules.subject import Subject
 
 _GENERATION = "generation_config.json"
@@ -30,7 +31,10 @@ def generation(subject: Subject, base: Checkpoint) -> Iterator[Typed]:
     if subject.pools or subject.flags.get("generation-config", "auto") not in ("auto", "vllm"):
         return
     model = subject.target
-    if lost := _stop_ids(base) - _stop_ids(model):
+    stops, wanted = _stop_ids(model), _stop_ids(base)
+    lost = wanted - stops
+    # vLLM also stops at the tokenizer's end token, so leaving out that one changes nothing.
+    if lost and not (stops < wanted and lost == {end_token_id(model)}):
         yield codes.SettingsDiffer(
             f"`eos_token_id` lacks {sorted(lost)}, at which the base stops",
             file=_GENERATION,
@@ -92,7 +96,6 @@ def processor(subject: Subject, base: Checkpoint) -> Iterator[Typed]:
 
 
 def _stop_ids(checkpoint: Checkpoint) -> set[int]:
-    """vLLM stops at the generation config's ids, and at the tokenizer's own end token."""
     document = json_of(checkpoint, _GENERATION)
     ids = setting(document if isinstance(document, dict) else checkpoint.config, "eos_token_id")
     return {each for each in (ids if isinstance(ids, list) else [ids]) if type(each) is int}

@@ -45,6 +45,13 @@ def special_token(checkpoint: Checkpoint, name: str) -> str | None:
     return None
 
 
+def end_token_id(checkpoint: Checkpoint) -> int | None:
+    token = special_token(checkpoint, "eos_token")
+    added = section(json_of(checkpoint, _FAST)).get("added_tokens")
+    entries = map(section, added if isinstance(added, list) else ())
+    return next((each.get("id") for each in entries if each.get("content") == token), None)
+
+
 def _of_vocabulary(model: Checkpoint, base: Checkpoint) -> tuple[str, str] | None:
     theirs = text_of(base, _FAST)
     if _FAST not in model.top_files or theirs is None:
@@ -101,7 +108,8 @@ def _vocabulary(document: Json) -> dict[str, int]:
     entries = document["model"]["vocab"]
     if isinstance(entries, list):  # Unigram lists each piece with its score
         entries = {piece: number for number, (piece, _) in enumerate(entries)}
-    return entries | {each["content"]: each["id"] for each in document.get("added_tokens", ())}  # type: ignore[no-any-return]
+    added = {each["content"]: each["id"] for each in document.get("added_tokens") or ()}
+    return {**entries, **added}
 
 
 def _merges(document: Json) -> list[str]:
