@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from vmend.checkpoint import Checkpoint, Tensor
+from vmend.checkpoint.floats import SWAPPED_NIBBLES
 from vmend.checkpoint.source import read_range
 from vmend.knowledge.dtypes import TORCH_NAMES
 
@@ -63,12 +64,11 @@ def unpacked_by_word(data: Array, bits: int) -> Array:
     """As `unpacked`, where no integer crosses the end of a 32-bit word."""
     shifts = np.arange(32 // bits, dtype=np.uint32) * bits
     codes = data.view("<u4")[..., None] >> shifts & (1 << bits) - 1
-    return codes.reshape(len(data), -1).astype(np.float32)
+    return np.array(codes.reshape(len(data), -1), np.float32)
 
 
 def swap_nibbles(data: Array) -> Array:
-    swapped: Array = data << 4 | data >> 4
-    return swapped
+    return np.frombuffer(SWAPPED_NIBBLES, np.uint8).take(data)
 
 
 def squares(values: Array) -> float:
