@@ -175,3 +175,25 @@ def test_a_sound_adapter_with_folded_layers_and_two_cards(newest, model, tmp_pat
 
     flags = ("--enable-lora", "--max-lora-rank", "32", "-tp", "2", "--lora-modules", modules)
     assert_healthy(run(newest, model, *flags))
+
+
+def test_pooling_settings_that_vllm_passes_over(oldest, newest, corpus, tmp_path):
+    model = copy_checkpoint(corpus / "qwen3emb-llmcompressor0.15-fp8dyn", tmp_path / "model")
+    kinds = {"1_Pooling": "Pooling", "2_Dense": "Dense"}
+    modules = [{"path": p, "type": f"sentence_transformers.models.{k}"} for p, k in kinds.items()]
+    write_json(model / "modules.json", modules)
+    (model / "1_Pooling").mkdir()
+    write_json(model / "1_Pooling/config.json", {"pooling_mode": "mean"})
+
+    dense, mode = run(oldest, model).errors
+    assert "2_Dense" in dense.message
+    assert "`pooling_mode`" in mode.message
+    assert [error.message for error in run(newest, model).errors] == [dense.message]
+
+
+def test_a_model_that_never_stops_gets_a_warning(oldest, model):
+    (model / "generation_config.json").unlink()
+    edit("config.json", eos_token_id=None)(model)
+    edit("tokenizer_config.json", eos_token=None)(model)
+
+    assert summary(run(oldest, model)) == ["warning bad-generation-config"]

@@ -30,6 +30,15 @@ def faults(subject: Subject, facts: ApiFacts) -> Iterator[Typed]:
             fault="flag" if flags.get("override-generation-config") else fault,
             notes=("the server starts, and every request that does not set this value fails",),
         )
+    tokenizer = facts.tokenizer
+    has_no_end = tokenizer and not tokenizer.raised and tokenizer.end_id is None
+    if has_no_end and not (facts.stop_ids or facts.pooling or facts.generation):
+        yield codes.BadGenerationConfig(
+            "no file names an `eos_token` or an `eos_token_id`, so no answer ends by itself",
+            severity="warning",
+            file=file,
+            fault=fault,
+        )
     outside = [each for each in facts.stop_ids if not 0 <= each < facts.vocabulary]
     if outside and facts.vocabulary:
         is_harmful = has_file and len(outside) == len(facts.stop_ids)

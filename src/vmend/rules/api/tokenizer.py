@@ -46,7 +46,10 @@ def faults(subject: Subject, facts: ApiFacts) -> Iterator[Typed]:
         yield finding(f"vLLM cannot load the tokenizer: {broken} is not valid JSON", broken, effect)
     elif found.raised:
         text = " ".join(found.raised.text.split())
-        yield finding(f"vLLM cannot load the tokenizer: {text}", effect=effect)
+        # A rehearsal of a Hub checkpoint has only the usual kinds of file.
+        is_sure = subject.target.folder or found.raised.kind != "FileNotFoundError"
+        message = f"vLLM cannot load the tokenizer: {text}"
+        yield finding(message, effect=effect, severity="error" if is_sure else "warning")
     elif not found.ids:
         yield finding(f"the tokenizer turns {QUESTION!r} into no tokens")
     elif files and _lacks_end_token(files, found, facts):

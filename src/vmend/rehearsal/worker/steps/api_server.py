@@ -16,6 +16,7 @@ from vmend.rehearsal.worker.seams import UnrehearsableError, locate
 from vmend.rehearsal.worker.steps.run import Run
 
 _CHAT_UTILS = ("vllm.entrypoints.chat_utils", "vllm.renderers.chat_utils")
+_OFFLINE = ("LocalEntryNotFoundError", "OfflineModeIsEnabled")  # a rehearsal has no Hub
 _MAX_TEXT = 600
 _OF_A_REQUEST = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty", "max_tokens")
 
@@ -25,14 +26,15 @@ def noting(run: Run, what: str, facts: Any, field: str = "raised") -> Iterator[N
     """Note an exception in `facts`, or if it is a limit of the rehearsal, as `what` left out."""
     try:
         yield
-    except (UnrehearsableError, MemoryError):
-        run.ledger.left_out.append(what)
     except Exception as error:
         root: BaseException = error
-        while root.__cause__:
+        while root.__cause__ and not isinstance(root, UnrehearsableError):
             root = root.__cause__
-        text = str(error).strip() or str(root)
-        setattr(facts, field, Raised(type(root).__name__, text[:_MAX_TEXT]))
+        kind, text = type(root).__name__, str(error).strip() or str(root)
+        if kind in _OFFLINE or isinstance(root, UnrehearsableError | MemoryError):
+            run.ledger.left_out.append(what)
+        else:
+            setattr(facts, field, Raised(kind, text[:_MAX_TEXT]))
 
 
 def load_api_files(run: Run) -> None:
@@ -92,18 +94,20 @@ def _try_generation_config(run: Run, facts: ApiFacts) -> None:
 
 
 def _try_template(run: Run, facts: ApiFacts, tokenizer: Any) -> None:
-    first = Turn()
-    with noting(run, "the chat template", first):
+    render, loading = None, Turn()
+    with noting(run, "the chat template", loading):
         render = _renderer(run, tokenizer)
-        for name, messages in CONVERSATIONS.items() if render else ():
-            facts.turns[name] = turn = Turn()
-            with noting(run, f"the chat template's {name} turn", turn):
-                assert render is not None
-                turn.prompt = render(_as_requested(messages), TOOLS if name == "tool" else None)
-            if not (turn.raised or turn.prompt or name == "user"):
-                del facts.turns[name]
-    if first.raised:
-        facts.turns["user"] = first
+    if loading.raised:
+        facts.turns["user"] = loading
+    if render is None:
+        return
+    for name, messages in CONVERSATIONS.items():
+        turn = Turn()
+        with noting(run, f"the chat template's {name} turn", turn):
+            turn.prompt = render(_as_requested(messages), TOOLS if name == "tool" else None)
+            facts.turns[name] = turn
+        if turn.raised:
+            facts.turns[name] = turn
 
 
 def _renderer(run: Run, tokenizer: Any) -> Callable[[Any, Any], str] | None:
