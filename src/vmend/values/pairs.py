@@ -58,6 +58,7 @@ class Error(NamedTuple):
     own: float = 0.0
     noise: float = 0.0  # what the format is expected to cost
     weights: int = 0
+    shift: float = 0.0  # the plain sum of the differences, for integers
 
     def plus(self, other: Error) -> Error:
         return Error._make(a + b for a, b in zip(self, other, strict=True))
@@ -83,7 +84,10 @@ class Error(NamedTuple):
         # GPTQ moves weights to make up for the rounding of others, by up to three times the cost.
         if not self.relative <= min(4.5 * self.cost + 0.02, 1.5 * self.cost + 0.32):
             return False
-        # That is noise, while a wrong scale makes all weights too large or too small.
+        # That is noise. A wrong zero point moves all weights one way, and a wrong scale makes
+        # them all too large or too small.
+        if self.relative > 2 * self.cost and self.shift**2 > self.weights * self.difference / 2:
+            return False
         factor = (self.own + self.base - self.difference) / (2 * self.base)
         return abs(factor - 1) <= 1.5 * self.cost + 0.03
 
@@ -154,7 +158,8 @@ class Pair:
             expected[same] = 0
             base = size = squares(own[~same])
         rounding = max(self.own.rounding, self.base.rounding)
-        return Error(squares(expected), base, size, noise + size * rounding**2, own.size)
+        shift = float(np.einsum("ij->", expected)) if noise else 0.0
+        return Error(squares(expected), base, size, noise + size * rounding**2, own.size, shift)
 
     def _parts(self, window: Window) -> Iterator[Window]:
         rows, columns = (slice(*s.indices(n)[:2]) for s, n in zip(window, self.shape, strict=True))
