@@ -162,7 +162,7 @@ def test_each_adapter_is_loaded_and_judged(either, model, tmp_path):
     assert summary(report) == ["error bad-adapter"] * (len(ADAPTERS) - 1)
     for error in report.errors:
         assert ADAPTERS[error.file.removeprefix("./")][1] in text_of(error)
-    assert report.complete
+    assert [name for name, state in report.stages.items() if state != "passed"] == ["files"]
 
 
 def test_a_sound_adapter_with_folded_layers_and_two_cards(newest, model, tmp_path):

@@ -30,8 +30,11 @@ def load_adapters(run: Run) -> None:
             if run.config.lora_config:
                 manager = member(run.worker.model_runner, "lora_manager")
                 _compare(run, member(manager, "_load_adapter")(request), manager, facts)
-            run.worker.add_lora(request)
-            run.worker.remove_lora(number)
+            try:
+                run.worker.add_lora(request)
+            finally:  # an adapter that failed half way would fail the later stages too
+                if run.config.lora_config:
+                    run.worker.remove_lora(number)
 
 
 def _compare(run: Run, adapter: Any, manager: Any, facts: AdapterFacts) -> None:

@@ -6,8 +6,11 @@ Nothing here raises. The engine does not need these files, so its stages go on.
 import copy
 import json
 import os
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from multiprocessing import Pipe
 from typing import Any
 
 from vmend.knowledge.conversations import CONVERSATIONS, QUESTION, TOOLS, is_tokenizer_file
@@ -18,6 +21,7 @@ from vmend.rehearsal.worker.steps.run import Run
 _CHAT_UTILS = ("vllm.entrypoints.chat_utils", "vllm.renderers.chat_utils")
 _OFFLINE = ("LocalEntryNotFoundError", "OfflineModeIsEnabled")  # a rehearsal has no Hub
 _MAX_TEXT = 600
+_MOST_SECONDS = 60  # a template can loop for ever
 _OF_A_REQUEST = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty", "max_tokens")
 
 
@@ -38,10 +42,36 @@ def noting(run: Run, what: str, facts: Any, field: str = "raised") -> Iterator[N
 
 
 def load_api_files(run: Run) -> None:
+    """In a process of its own, beside the engine's steps: a large tokenizer takes seconds."""
     if run.request.rank:
         return
     model = run.config.model_config
     facts = run.ledger.api = ApiFacts(model.get_vocab_size(), model.is_multimodal_model)
+    reader, writer = Pipe(duplex=False)
+    if (child := os.fork()) == 0:
+        try:
+            reader.close()
+            signal.alarm(_MOST_SECONDS)
+            _load(run, facts)
+            writer.send((facts, run.ledger.left_out))
+        finally:
+            os._exit(0)
+    writer.close()
+
+    def collect() -> None:
+        try:
+            found, left_out = reader.recv()
+        except EOFError:
+            found, left_out = facts, ["the tokenizer, the chat template and the generation config"]
+        os.waitpid(child, 0)
+        run.ledger.api = replace(found, adapters=facts.adapters)
+        run.ledger.left_out += [each for each in left_out if each not in run.ledger.left_out]
+
+    run.until_the_end.callback(collect)
+
+
+def _load(run: Run, facts: ApiFacts) -> None:
+    model = run.config.model_config
     tokenizer = _load_tokenizer(run, facts)
     if model.runner_type == "pooling":
         facts.pooling = model.pooler_config.seq_pooling_type
@@ -70,8 +100,6 @@ def _load_tokenizer(run: Run, facts: ApiFacts) -> Any:
         return tokenizer
     facts.tokenizer = found if found.raised else None
     run.ledger.left_out.append("the chat template")
-    # The engine would raise the same error again. A multimodal model cannot do without it.
-    model.skip_tokenizer_init = not facts.is_multimodal
     return None
 
 
