@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -34,6 +35,13 @@ def decode(dtype: str, data: bytes) -> np.ndarray[Any, Any]:
     import numpy as np  # noqa: PLC0415
 
     return np.frombuffer(data, numpy_dtype(dtype))
+
+
+def to_list(dtype: str, data: bytes) -> list[float]:
+    """A few floats. F32, which most scalar scales are, needs no numpy."""
+    if dtype == "F32":
+        return [value for (value,) in struct.iter_unpack("<f", data)]
+    return [*map(float, decode(dtype, data).tolist())]
 
 
 def is_usable_scale(dtype: str, data: bytes) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vmend.checkpoint import Checkpoint
-from vmend.checkpoint.floats import decode, flaw_of
+from vmend.checkpoint.floats import flaw_of, to_list
 from vmend.knowledge.dtypes import UNQUANTIZED_DTYPES
 from vmend.knowledge.layers import FUSION_OF
 from vmend.report import Typed, codes
@@ -80,7 +80,7 @@ def _spread(checkpoint: Checkpoint, modules: list[str], part: str) -> list[Sprea
         name: value
         for name in names
         if name in small and checkpoint.tensors[name].dtype in UNQUANTIZED_DTYPES
-        for value in decode(checkpoint.tensors[name].dtype, small[name])[:1].tolist()
+        for value in to_list(checkpoint.tensors[name].dtype, small[name])[:1]
         if not flaw_of(value)  # another rule reports that
     }
     ratio = max(values.values(), default=1) / min(values.values(), default=1)
