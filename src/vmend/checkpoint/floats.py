@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,15 +15,19 @@ if TYPE_CHECKING:
 Flaw = Literal["NaN", "infinite", "zero", "denormal", "negative"]
 
 SMALLEST_NORMAL = 2.0**-126  # of F32 and BF16. A number that is denormal in F16 is a usable scale.
+SWAPPED_NIBBLES = bytes((byte << 4 | byte >> 4) & 0xFF for byte in range(256))
 
 
 @cache
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     # Imported late: numpy slows a check by a quarter, and valid files need no decoding.
-    import ml_dtypes  # noqa: PLC0415
     import numpy as np  # noqa: PLC0415
 
     name = TORCH_NAMES[dtype]
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes  # noqa: PLC0415 (it takes a second)
+
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
@@ -30,6 +35,13 @@ def decode(dtype: str, data: bytes) -> np.ndarray[Any, Any]:
     import numpy as np  # noqa: PLC0415
 
     return np.frombuffer(data, numpy_dtype(dtype))
+
+
+def to_list(dtype: str, data: bytes) -> list[float]:
+    """A few floats. F32, which most scalar scales are, needs no numpy."""
+    if dtype == "F32":
+        return [value for (value,) in struct.iter_unpack("<f", data)]
+    return [*map(float, decode(dtype, data).tolist())]
 
 
 def is_usable_scale(dtype: str, data: bytes) -> bool:

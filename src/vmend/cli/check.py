@@ -7,18 +7,23 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import product
 
-from vmend.cli import dry_run, options, render, sources
+from vmend.cli import dry_run, options, render, sources, values
+from vmend.cli.markdown import print_markdown
 from vmend.cli.matrix import print_matrix
 from vmend.cli.terminal import emit, say
 from vmend.deployment.entries import Entry
+from vmend.errors import UsageError
 from vmend.rehearsal.cards import choose_card
 from vmend.wording import count
 from vmend.workflows.batch import Outcome, check_entries
 from vmend.workflows.checkers import Settings
+from vmend.workflows.scope import Baseline
 
 
 def main(argv: list[str]) -> int:
     chosen, words = options.split_vllm_flags(_parser(), argv)
+    if chosen.json and chosen.markdown:
+        raise UsageError("give --json or --markdown, not both")
     vllms, gpus = chosen.vllm or [None], chosen.gpu or [None]
     for gpu in chosen.gpu or ():
         choose_card(gpu)  # reject a typo in any card before the first slow check
@@ -33,14 +38,19 @@ def main(argv: list[str]) -> int:
     outcomes: list[Outcome] = []
     for vllm, (gpu, entries) in product(vllms, zip(gpus, lists, strict=True)):
         settings = Settings(vllm, gpu, chosen.static, chosen.deep, chosen.patch)
-        with closing(check_entries(entries, settings)) as stream:
+        baseline = Baseline.of(
+            chosen.base, kld=chosen.kld, text=chosen.text, tokens=chosen.kld_tokens, vllm=vllm
+        )
+        with closing(check_entries(entries, settings, baseline)) as stream:
             for outcome in stream:
                 if chosen.json:
                     emit(outcome.to_dict())
-                elif len(vllms) == len(gpus) == 1:
+                elif len(vllms) == len(gpus) == 1 and not chosen.markdown:
                     _print(outcome, first=not outcomes, verbose=chosen.verbose)
                 outcomes.append(outcome)
-    if not chosen.json and len(outcomes) != 1:
+    if chosen.markdown:
+        print_markdown([outcome.report for outcome in outcomes])
+    elif not chosen.json and len(outcomes) != 1:
         _print_summary(outcomes, lists[0], chosen)
     statuses = {outcome.exit_status(strict=chosen.strict) for outcome in outcomes}
     return 1 if 1 in statuses else max(statuses, default=0)
@@ -60,7 +70,10 @@ def _parser() -> argparse.ArgumentParser:
     options.add_patch(parser)
     add = parser.add_argument
     add("--static", action="store_true", help="check the files only; needs no vLLM")
-    add("--deep", action="store_true", help="read every scale tensor, not only the scalar ones")
+    add("--deep", action="store_true", help="read every scale and weight, for damaged values")
+    values.add_base(parser, "compare the weights and the files around them")
+    values.add_kld(parser)
+    add("--markdown", action="store_true", help="print a block for a model card")
     add("--strict", action="store_true", help="exit with 3 if a stage could not be checked")
     add("--verbose", action="store_true", help="show notes, and the details of each warning")
     add("--dry-run", action="store_true", help="print what was read, and open no model")

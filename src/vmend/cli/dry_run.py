@@ -27,8 +27,9 @@ def show(entries: Sequence[Entry], *, as_json: bool) -> int:
 
 
 def _emit(entry: Entry, written: Deployment, warnings: list[str]) -> None:
-    command = Command(written.args, written.env)
-    server = {"model": written.model, "args": command.shown, "env": command.shown_env}
+    command = Command((written.model, *written.args), written.env)
+    model, *args = command.shown
+    server = {"model": model, "args": args, "env": command.shown_env}
     around = {"image": entry.image, "gpus": entry.gpus, "warnings": warnings}
     emit({"schema": 1, "name": entry.name, **server, **around})
     for text in warnings:
@@ -36,7 +37,8 @@ def _emit(entry: Entry, written: Deployment, warnings: list[str]) -> None:
 
 
 def _print(entry: Entry, written: Deployment, warnings: list[str]) -> None:
-    say(Styled(one_line(entry.name or written.model), "bold"))
+    hide = written.command.hide
+    say(Styled(one_line(entry.name or hide(written.model)), "bold"))
     say("  command  ", str(written.command))
     is_moved = not entry.problem and entry.deployment.model != written.model
     facts = {
@@ -47,6 +49,6 @@ def _print(entry: Entry, written: Deployment, warnings: list[str]) -> None:
     }
     for label, fact in facts.items():
         if fact:
-            say(f"  {label:<9}", one_line(str(fact)))
+            say(f"  {label:<9}", one_line(hide(str(fact))))
     for text in filter(None, (*warnings, entry.problem)):
-        say_wrapped(["  ", Styled("warning", "yellow"), "  "], text)
+        say_wrapped(["  ", Styled("warning", "yellow"), "  "], hide(text))

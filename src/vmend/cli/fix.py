@@ -3,6 +3,7 @@
 from vmend.cli.options import add_gpu, add_json, add_vllm, new_parser, split_vllm_flags
 from vmend.cli.repairs import add_output, show
 from vmend.cli.sources import add_from, one_entry
+from vmend.cli.values import add_base
 from vmend.workflows.fix import fix_entry
 
 
@@ -18,7 +19,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--lossy", action="store_true", help="allow repairs that change numbers; implies --deep"
     )
-    parser.add_argument("--deep", action="store_true", help="read every scale tensor of the output")
+    parser.add_argument("--deep", action="store_true", help="read every scale and weight")
+    add_base(parser, "restore what the export lost, and undo its lossless mistakes")
     add_vllm(parser)
     add_gpu(parser)
     add_from(parser)
@@ -34,5 +36,6 @@ def main(argv: list[str]) -> int:
         deep=options.deep,
         vllm=options.vllm,
         gpu=options.gpu,
+        base=options.base,
     )
     return show(result, as_json=options.json)

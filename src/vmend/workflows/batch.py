@@ -14,6 +14,7 @@ from vmend.report import Fault, Finding, Report, Stage, StageState, codes
 from vmend.workflows.check import check_with, hide_secrets
 from vmend.workflows.checker import Checker
 from vmend.workflows.checkers import Checkers, Prepared, Settings
+from vmend.workflows.scope import Baseline
 
 _INEXACT = (codes.ComposeUnresolved, codes.NotReproduced)
 
@@ -34,28 +35,30 @@ class Outcome:
         return document | {"service": entry.name} if entry.kind == "compose" else document
 
 
-def check_entries(entries: Sequence[Entry], settings: Settings) -> Generator[Outcome, None, None]:
+def check_entries(
+    entries: Sequence[Entry], settings: Settings, baseline: Baseline | None = None
+) -> Generator[Outcome, None, None]:
     """An entry of a file that cannot be read is an `unknown` report, not an error."""
     with Checkers(settings) as checkers:
         for number, entry in enumerate(entries, 1):
             title = f"[{number}/{len(entries)}] {entry.title}"
             with progress.heading(title) if entry.kind else nullcontext():
-                outcome = Outcome(entry, _report(checkers, entry))
+                outcome = Outcome(entry, _report(checkers, entry, baseline))
             yield outcome
 
 
-def _report(checkers: Checkers, entry: Entry) -> Report:
+def _report(checkers: Checkers, entry: Entry, baseline: Baseline | None) -> Report:
     try:
         prepared = checkers.prepare(entry)
     except VmendError as error:
         if not (entry.vllm or entry.gpu):  # then it concerns all entries
             raise
         return _unknown(checkers.default(), entry, str(error), "flag")
-    report = _check_or_explain(prepared.checker, entry)
+    report = _check_or_explain(prepared.checker, entry, baseline)
     return with_what_the_file_says(report, entry, prepared)
 
 
-def _check_or_explain(checker: Checker, entry: Entry) -> Report:
+def _check_or_explain(checker: Checker, entry: Entry, baseline: Baseline | None) -> Report:
     if problem := entry.problem or _stored_elsewhere(entry):
         return _unknown(checker, entry, problem, "flag" if entry.problem else "vmend")
     try:
@@ -63,7 +66,7 @@ def _check_or_explain(checker: Checker, entry: Entry) -> Report:
             from vmend.workflows.serve import plan_serving  # noqa: PLC0415 (--static skips it)
 
             return plan_serving(checker, entry.deployment).report
-        return check_with(checker, entry.deployment)
+        return check_with(checker, entry.deployment, baseline=baseline)
     except Exception as error:
         if isinstance(error, RefusedError) or not entry.kind:  # it ends the whole command
             raise

@@ -1,7 +1,7 @@
 """For each entry of a file, a Checker with that entry's vLLM, card and patches."""
 
-import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from vmend.deployment.entries import Entry
 from vmend.rehearsal.cards import card_like, choose_card
 from vmend.report import Remedy
+from vmend.system.files import scratch_folder
 from vmend.workflows.checker import Checker
 
 _MOST_KEPT = 3  # each holds an imported vLLM
@@ -36,7 +37,8 @@ class Checkers:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._open: dict[tuple[str | None, str | None, tuple[str, ...]], Checker] = {}
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._folders = ExitStack()
+        self._scratch: Path | None = None
 
     def __enter__(self) -> "Checkers":
         return self
@@ -44,8 +46,7 @@ class Checkers:
     def __exit__(self, *exception: object) -> None:
         while self._open:
             self._open.popitem()[1].close()
-        if self._scratch:
-            self._scratch.cleanup()
+        self._folders.close()
 
     def default(self) -> Checker:
         return self._checker(self._settings.vllm, self._settings.gpu, ())
@@ -72,8 +73,8 @@ class Checkers:
         if vllm and (entry.patches or entry.overlays or entry.mounted):
             from vmend.workflows.own_patches import own_patches  # noqa: PLC0415 (most have none)
 
-            self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="vmend-")
-            patches, left = own_patches(entry, vllm, Path(self._scratch.name), stands_in=stands_in)
+            self._scratch = self._scratch or self._folders.enter_context(scratch_folder())
+            patches, left = own_patches(entry, vllm, self._scratch, stands_in=stands_in)
             checker, notes = self._checker(spec, gpu, tuple(patches)), notes + left
         from vmend.patching import load_patches  # noqa: PLC0415 (--static skips it)
 

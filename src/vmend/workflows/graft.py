@@ -1,6 +1,7 @@
 """`vmend graft`: add a donor's head to a checkpoint. It needs no vLLM."""
 
 import os
+from dataclasses import replace
 
 from vmend.checkpoint import open_checkpoint
 from vmend.checkpoint.checkpoint import paused_gc
@@ -8,9 +9,11 @@ from vmend.deployment import Command
 from vmend.errors import InputError
 from vmend.repair.edited import EditedCheckpoint
 from vmend.repair.head.graft import graft_head
+from vmend.repair.head.values import with_head_vetted
 from vmend.repair.inputs import open_donor, require_folder
 from vmend.repair.result import Result
 from vmend.repair.writer.output import Output
+from vmend.system.files import scratch_folder
 
 
 @Command(()).hidden_in_errors()
@@ -40,4 +43,7 @@ def graft(
         raise InputError(
             f"{source.path_of(edited.damaged[0])} is missing or damaged; `vmend check` says more"
         )
-    return output.plan(edited, [repair]) if dry_run else output.write(edited, [repair])
+    with scratch_folder() as scratch:
+        edited, notes = with_head_vetted(edited, donor, scratch, dry_run=dry_run)
+        result = output.plan(edited, [repair]) if dry_run else output.write(edited, [repair])
+    return replace(result, notes=(*notes, *result.notes))

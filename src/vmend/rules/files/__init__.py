@@ -7,6 +7,7 @@ from vmend.report import Role, Typed
 from vmend.rules.files import (
     absent_scales,
     absent_weights,
+    adapters,
     configs,
     flags,
     fused,
@@ -18,6 +19,7 @@ from vmend.rules.files import (
     shards,
     storage,
     tokenizer,
+    unquantized,
 )
 from vmend.rules.subject import Subject
 
@@ -42,11 +44,14 @@ _RULES = (
     absent_scales.missing,
     scales.bad_values,
     fused.differing_scales,
+    unquantized.nothing_quantized,
 )
 
 
 def file_findings(subject: Subject) -> list[Typed]:
     """Everything that can be told without vLLM, with one finding for each cause."""
+    if adapter := [*adapters.is_adapter(subject.target)]:
+        return adapter
     found = [*flags.unquoted_json(subject), *checkpoint_findings(subject, "target")]
     found += tokenizer.absent(subject)
     return found + (checkpoint_findings(subject, "drafter") if subject.drafter else [])
@@ -56,4 +61,8 @@ def checkpoint_findings(subject: Subject, role: Role) -> list[Typed]:
     subject = replace(subject, role=role)
     with paused_gc():
         found = [*shards.no_safetensors(subject)] or [f for rule in _RULES for f in rule(subject)]
+        if subject.deep:
+            from vmend.rules.files import values  # noqa: PLC0415 (it imports numpy)
+
+            found += [*values.bad_values(subject, found)]
     return [replace(finding, role=role) for finding in found]

@@ -1,0 +1,92 @@
+"""A tokenizer that does not load, has no vocabulary, or belongs to another model."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from vmend.checkpoint import Checkpoint
+from vmend.checkpoint.side_files import json_of, text_of
+from vmend.knowledge.conversations import QUESTION
+from vmend.rehearsal.api_facts import ApiFacts, TokenizerFacts
+from vmend.report import Effect, Severity, Typed, codes
+from vmend.rules.subject import Subject
+
+_FAST = "tokenizer.json"
+FILES = (_FAST, "tokenizer_config.json", "special_tokens_map.json", "vocab.json")
+_OF_A_VOCABULARY = re.compile(r"^tokenizer\.json$|vocab|tekken|\.model|tiktoken")
+_RESTORE = "copy the tokenizer's files from the base model; `vmend fix --base BASE` does that"
+# Shares of the model's vocabulary. Above, the rest is padding; below, the tokenizer is a dummy.
+_ANOTHER_SIZE = 0.1, 0.8
+
+
+def faults(subject: Subject, facts: ApiFacts) -> Iterator[Typed]:
+    found = facts.tokenizer
+    if found is None:
+        return
+    # With `--tokenizer`, the checkpoint's own files say nothing.
+    files = None if subject.flags.get("tokenizer") else subject.target
+
+    def finding(
+        message: str, file: str = _FAST, effect: Effect = "misloads", severity: Severity = "error"
+    ) -> Typed:
+        return codes.BadTokenizer(
+            message,
+            severity=severity,
+            effect=effect,
+            file=file if files else None,
+            fault="checkpoint" if files else "flag",
+            notes=(_RESTORE,) if files else (),
+        )
+
+    effect: Effect = "crashes" if found.raised else "misloads"
+    works = not found.raised and _gives_the_text_back(found)
+    if files and not works and not any(map(_OF_A_VOCABULARY.search, files.top_files)):
+        yield finding(f"the tokenizer has no vocabulary: {_FAST} is missing", effect=effect)
+    elif files and not works and (broken := _not_json(files)):
+        yield finding(f"vLLM cannot load the tokenizer: {broken} is not valid JSON", broken, effect)
+    elif found.raised:
+        text = " ".join(found.raised.text.split())
+        # A rehearsal of a Hub checkpoint has only the usual kinds of file.
+        is_sure = subject.target.folder or found.raised.kind != "FileNotFoundError"
+        message = f"vLLM cannot load the tokenizer: {text}"
+        yield finding(message, effect=effect, severity="error" if is_sure else "warning")
+    elif not found.ids:
+        yield finding(f"the tokenizer turns {QUESTION!r} into no tokens")
+    elif files and _lacks_end_token(files, found, facts):
+        yield finding(f"{_FAST} is another model's: it lacks the end token {found.end_token}")
+    elif 0 < facts.vocabulary < max(found.size * 0.99, (found.end_id or 0) + 1):
+        size = max(found.size, (found.end_id or 0) + 1)
+        yield finding(f"the tokenizer has {size:,} tokens, and the model only {facts.vocabulary:,}")
+    elif _has_another_size(found, facts) and (_ends_elsewhere(found, facts) or not works):
+        sizes = f"it has {found.size:,} tokens for the model's {facts.vocabulary:,}"
+        message = f"the tokenizer may be another model's: {sizes}"
+        yield finding(message, severity="warning")
+
+
+def _gives_the_text_back(found: TokenizerFacts) -> bool:
+    """Some tokenizers drop the case, or change the spaces."""
+    wanted, decoded = (re.sub("[^a-z]", "", text.lower()) for text in (QUESTION, found.decoded))
+    return bool(found.ids) and wanted in decoded
+
+
+def _not_json(checkpoint: Checkpoint) -> str | None:
+    present = (name for name in FILES if name in checkpoint.top_files)
+    return next((name for name in present if json_of(checkpoint, name) is None), None)
+
+
+def _has_another_size(found: TokenizerFacts, facts: ApiFacts) -> bool:
+    least, most = _ANOTHER_SIZE
+    return least * facts.vocabulary < found.size < most * facts.vocabulary
+
+
+def _ends_elsewhere(found: TokenizerFacts, facts: ApiFacts) -> bool:
+    return bool(facts.stop_ids) and found.end_id not in facts.stop_ids
+
+
+def _lacks_end_token(checkpoint: Checkpoint, found: TokenizerFacts, facts: ApiFacts) -> bool:
+    """transformers then adds the token under a new id, which the model has never seen."""
+    if not found.end_token or not _ends_elsewhere(found, facts):
+        return False
+    text = text_of(checkpoint, _FAST)
+    spellings = (json.dumps(found.end_token, ensure_ascii=escaped) for escaped in (True, False))
+    return text is not None and not any(each in text for each in spellings)
