@@ -27,6 +27,9 @@ class Request:
     folders: dict[str, str] = field(default_factory=dict)
     rank: int = 0
     fold: bool = True
+    # For asking whether a shortage of memory is certain: a warm compile cache, and more room.
+    best_case: bool = False
+    spare_bytes: int = 0
 
 
 @dataclass
@@ -131,6 +134,25 @@ class Parallelism:
 
 
 @dataclass
+class MemoryUse:
+    """One rank's memory, in bytes."""
+
+    budget_bytes: int
+    weight_bytes: int
+    activation_bytes: int
+    graph_bytes: int = 0  # as far as they come out of the budget
+    kv_bytes: int = 0  # what is left for the cache; negative if the rest exceeds the budget
+    kv_tokens: int = 0
+    max_model_len: int = 0
+    max_concurrency: float = 0.0
+    has_cache: bool = True
+    is_fixed: bool = False  # the flags give the cache's size
+    all_graph_bytes: int = 0
+    compile_bytes: int = 0  # what a first compilation takes for a moment
+    most_needed: int = 0  # on the card at any time, inside the budget or not
+
+
+@dataclass
 class Ledger:
     """One rank's rehearsal."""
 
@@ -141,6 +163,7 @@ class Ledger:
     models: list[Model] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     weight_bytes: int = 0
+    memory: MemoryUse | None = None
     left_out: list[str] = field(default_factory=list)  # what the rehearsal skipped, and why
     lost: str | None = None  # why the process ended early, if it did
     log: str = ""

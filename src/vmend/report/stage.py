@@ -15,6 +15,9 @@ class Stage(str, Enum):
     LOAD = "load"
     POST_PROCESS = "post-process"
     FORWARD = "forward"
+    KV_CACHE = "kv-cache"
+    WARM_UP = "warm-up"
+    REQUEST = "request"
 
     def __str__(self) -> str:
         return self.value

@@ -22,6 +22,9 @@ _DOING = {
     Stage.LOAD: "loads the {role}",
     Stage.POST_PROCESS: "prepares the {role}'s weights",
     Stage.FORWARD: "first runs the {role}",
+    Stage.KV_CACHE: "sets up the KV cache",
+    Stage.WARM_UP: "warms the {role} up",
+    Stage.REQUEST: "runs the {role} on a request",
 }
 _INSTALL_HINT = re.compile(r"pip install (?:-U |--upgrade )?[`'\"]?([A-Za-z][\w.\[\]-]*[\w\]])")
 _CHOOSES_A_KERNEL = re.compile(r"/oracle/|/kernels/\w+/__init__|get_attn_backend|_get_scheme_from")

@@ -6,7 +6,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from vmend.rehearsal.protocol import Failure
@@ -19,12 +19,24 @@ NEEDS_HARDWARE = [
     *("triton", "triton_kernels", "huggingface_hub.file_download"),
     *("vllm.third_party", "vllm.distributed.device_communicators", "vllm.device_allocator"),
 ]
-_OFFLINE = ("LocalEntryNotFoundError", "OfflineModeIsEnabled")  # the Hub is offline here
+# The rehearsal has no network, and its driver is a stub.
+_OF_OUR_MACHINE = ("LocalEntryNotFoundError", "OfflineModeIsEnabled", "AcceleratorError")
 _ASKS_FOR_THE_DEVICE = re.compile(r"is_cuda|\.device\b|is_pinned|cuda\.is_available|data_ptr")
 _MAX_TEXT = 2000
 
-# No kernel runs, so activations are fake. An error in the frame that last read one is ours.
-last_to_read_a_value: FrameType | None = None
+
+class Reads:
+    """No kernel runs, so values on the device are made up. Code that reads one may raise."""
+
+    are_made_up = False  # not while the weights load: the scales that vLLM reads then are usable
+    are_past_profiling = False
+    last_reader: CodeType | None = None  # not its frame, which would keep its tensors alive
+    in_this_step = False  # whether one was read in the engine step under way
+
+
+def note_a_read(reader: CodeType | None = None) -> None:
+    if Reads.are_made_up:
+        Reads.last_reader, Reads.in_this_step = reader or Reads.last_reader, True
 
 
 def describe(error: BaseException, stage: Stage, role: str) -> Failure:
@@ -61,7 +73,10 @@ def locals_of(error: BaseException, innermost: int | None = None) -> Iterator[An
 
 
 def _is_ours(error: BaseException) -> bool:
-    if isinstance(error, (UnrehearsableError, MemoryError)) or type(error).__name__ in _OFFLINE:
+    if (
+        isinstance(error, (UnrehearsableError, MemoryError))
+        or type(error).__name__ in _OF_OUR_MACHINE
+    ):
         return True
     if isinstance(error, AttributeError) and type(error.obj).__module__.startswith("vmend."):
         return True
@@ -79,7 +94,7 @@ def _is_ours(error: BaseException) -> bool:
     elif innermost.startswith("vmend.") or _raised_by_native_code(error):
         return True
     raiser = _raiser(error)
-    if raiser is None or raiser[0] is last_to_read_a_value:
+    if raiser is None or raiser[0].f_code is Reads.last_reader:
         return True
     since = frames[frames.index(raiser) :]
     if any(_within(_module(frame), NEEDS_HARDWARE) for frame, _ in since):

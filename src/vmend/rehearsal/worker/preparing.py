@@ -13,7 +13,7 @@ from vmend.rehearsal.worker.isolation import isolate
 from vmend.rehearsal.worker.platforms import machine_of
 from vmend.rehearsal.worker.seams import UnrehearsableError, locate
 
-_ALWAYS_NEEDED = ("vllm.model_executor.layers.quantization.modelopt",)
+_ALWAYS_NEEDED = ("vllm.model_executor.layers.quantization.modelopt", "vllm.v1.engine.core")
 
 
 def prepare(card: Card, scratch: str) -> None:
@@ -29,10 +29,12 @@ def prepare(card: Card, scratch: str) -> None:
     # These import torch, which must come after the vendor's stand-ins are installed.
     from vmend.rehearsal.worker import blame, collectives
     from vmend.rehearsal.worker.loader import headers
+    from vmend.rehearsal.worker.memory import answers
     from vmend.rehearsal.worker.steps import config
     from vmend.rehearsal.worker.tensors import custom_ops, devices
 
     blame.NEEDS_HARDWARE += machine.NEEDS_HARDWARE
+    answers.install(card)
     devices.install()
     custom_ops.install()
     headers.install()

@@ -8,35 +8,37 @@ from vmend.rehearsal.protocol import Ledger, Request
 from vmend.rehearsal.worker import blame
 from vmend.rehearsal.worker.loader.watching import Watcher
 from vmend.rehearsal.worker.steps.config import FlagsRejectedError, configure
-from vmend.rehearsal.worker.steps.forward import forward
+from vmend.rehearsal.worker.steps.engine import start_engine
 from vmend.rehearsal.worker.steps.load import load
-from vmend.rehearsal.worker.steps.run import Run
+from vmend.rehearsal.worker.steps.requests import send_requests
+from vmend.rehearsal.worker.steps.run import Run, StoppedError
 from vmend.report import Stage
 
-# Each step, with the stages that it goes through. vLLM builds, loads and post-processes the target
-# and then the drafter in one call, so those three stages share a step.
+# Each step, with the stages that it goes through. Where vLLM goes through several in one call,
+# they share a step.
 STEPS: tuple[tuple[Callable[[Run], None], tuple[Stage, ...]], ...] = (
     (configure, (Stage.CONFIG,)),
     (load, (Stage.BUILD, Stage.LOAD, Stage.POST_PROCESS)),
-    (forward, (Stage.FORWARD,)),
+    (start_engine, (Stage.FORWARD, Stage.KV_CACHE, Stage.WARM_UP)),
+    (send_requests, (Stage.REQUEST,)),
 )
 
 
 def rehearse(request: Request, save: Callable[[Ledger], None]) -> None:
-    """`save` is called before each step, so that a crash loses only the current step."""
     ledger = Ledger(rank=request.rank)
-    run = Run(request, ledger, ExitStack())
+    run = Run(request, ledger, save, ExitStack())
     try:
         with run.until_the_end:
             for step, stages in STEPS:
-                ledger.stage = stages[0]
-                save(ledger)
+                run.enter(stages[0])
                 # A tensor that failed to load leaves the model able to run. After any other
                 # failure, the errors of later steps would only repeat its cause.
                 if not all(failure.tensor for failure in ledger.failures):
                     break
                 step(run)
-                ledger.finished += stages
+                run.finish(*stages)
+    except StoppedError:
+        pass
     except (Exception, SystemExit) as error:
         traceback.print_exc()
         failure = blame.describe(error, ledger.stage, _role(error, run.watcher, ledger.stage))

@@ -12,11 +12,13 @@ import torch
 
 from vmend.knowledge.names import layer_number, split_at_layer
 from vmend.rehearsal.protocol import Model
+from vmend.rehearsal.worker.loader.folded_memory import FoldedWeights, run_once_a_pass
 from vmend.rehearsal.worker.loader.headers import Stored
-from vmend.rehearsal.worker.tensors.shapes import tensors_in
+from vmend.rehearsal.worker.memory.card import MEMORY
 from vmend.rehearsal.worker.tensors.storage import unobserved
 
-WORTH_FOLDING = 500  # tensors
+WORTH_FOLDING = 100  # tensors
+_SETTINGS = ("sliding_window", "attn_type")  # of attention layers that otherwise look alike
 
 
 def fold(network: torch.nn.Module, tensors: list[Stored]) -> dict[str, str]:
@@ -35,10 +37,16 @@ def fold(network: torch.nn.Module, tensors: list[Stored]) -> dict[str, str]:
             first = first_of_kind.setdefault((frozenset(contents[number]), built), number)
             if first != number:
                 twins[number] = first
+    folded: dict[torch.nn.Module, list[torch.nn.Module]] = {}
     for stack in stacks:
         for number, first in twins.items():
             if number in stack._modules:
-                stack._modules[number] = _with_cached_output(stack._modules[first])
+                layer = stack._modules[first]
+                folded.setdefault(layer, []).append(stack._modules[number])
+                stack._modules[number] = layer
+    for layer in folded:
+        run_once_a_pass(layer)
+    MEMORY.before_reporting.append(FoldedWeights(folded).update)
     return twins
 
 
@@ -71,6 +79,7 @@ def _build(layer: torch.nn.Module | None) -> Any:
             name,
             type(module).__qualname__,
             type(vars(module).get("quant_method", module._modules.get("quant_method"))),
+            *map(vars(module).get, _SETTINGS),
             _layout(module._parameters.items()),
             _layout(module._buffers.items()),
         )
@@ -80,21 +89,3 @@ def _build(layer: torch.nn.Module | None) -> Any:
 
 def _layout(tensors: Iterable[tuple[str, torch.Tensor | None]]) -> tuple[Any, ...]:
     return tuple((name, t.dtype, t.shape, t.is_meta) for name, t in tensors if t is not None)
-
-
-def _with_cached_output(layer: torch.nn.Module) -> torch.nn.Module:
-    """Cache the layer's output by input shapes: running it again would find no new fault."""
-    if "forward" in vars(layer):
-        return layer
-    forward = layer.forward
-    answers: dict[Any, Any] = {}
-
-    def remembered(*args: Any, **kwargs: Any) -> Any:
-        with unobserved():
-            question = tuple((t.shape, t.dtype) for t in tensors_in((args, kwargs)))
-        if question not in answers:
-            answers[question] = forward(*args, **kwargs)
-        return answers[question]
-
-    object.__setattr__(layer, "forward", remembered)
-    return layer

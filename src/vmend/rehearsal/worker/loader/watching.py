@@ -11,7 +11,6 @@ from vmend.rehearsal.worker.loader import folding, inventory
 from vmend.rehearsal.worker.loader.feeding import Feeder
 from vmend.rehearsal.worker.loader.headers import Stored, descriptions_only
 from vmend.rehearsal.worker.seams import UnrehearsableError, locate, module, wrap
-from vmend.rehearsal.worker.tensors.devices import CudaOnCpu
 from vmend.rehearsal.worker.tensors.flow import Flow
 from vmend.report import Stage
 
@@ -108,9 +107,7 @@ class Watcher:
         methods = {id(m): m for each in network.modules() if (m := _quant_method(each))}
         for method in methods.values():
             wrap(method, "process_weights_after_loading", recording)
-        CudaOnCpu.disguise = True
         recording(process, network, *args, **kw)
-        CudaOnCpu.disguise = False
         self._ledger.stage, self.role = Stage.BUILD, "drafter"
 
 

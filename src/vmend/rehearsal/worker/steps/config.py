@@ -73,7 +73,7 @@ def _engine_config(args: argparse.Namespace, request: Request, ledger: Ledger) -
     _use_stand_ins(args, request.folders)
     _read_plainly(args, ledger)
     _stay_on_this_machine(args, ledger)
-    args.enforce_eager = True
+
     # These features call the driver directly, and do not affect the weights.
     args.disable_custom_all_reduce = True
     args.enable_sleep_mode = args.enable_cumem_allocator = False

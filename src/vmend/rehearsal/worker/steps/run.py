@@ -1,19 +1,40 @@
 """The state that the steps of one rehearsal share."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from vmend.rehearsal.protocol import Ledger, Request
 from vmend.rehearsal.worker.loader.watching import Watcher
+from vmend.report import Stage
+
+
+class StoppedError(Exception):
+    """vLLM would not have come this far, and the ledger already says why."""
 
 
 @dataclass
 class Run:
     request: Request
     ledger: Ledger
+    save: Callable[[Ledger], None]
     until_the_end: ExitStack  # for the modes that stay on through the later steps
     args: Any = None  # the flags, as vLLM parsed them
     config: Any = None  # vLLM's VllmConfig
-    worker: Any = None  # vLLM's GPU worker
+    executor: Any = None  # holds vLLM's worker
+    core: Any = None  # vLLM's EngineCore
+    compile_spikes: list[int] = field(default_factory=list)
     watcher: Watcher | None = None
+
+    @property
+    def worker(self) -> Any:
+        return self.executor.driver_worker.worker
+
+    def enter(self, stage: Stage) -> None:
+        """Saves the ledger, so that a crash loses only the stage under way."""
+        self.ledger.stage = stage
+        self.save(self.ledger)
+
+    def finish(self, *stages: Stage) -> None:
+        self.ledger.finished += [stage for stage in stages if stage not in self.ledger.finished]

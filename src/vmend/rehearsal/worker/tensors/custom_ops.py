@@ -1,37 +1,65 @@
 """Operators that vLLM and its libraries register for CUDA only."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 
 from vmend.rehearsal.worker import blame
+from vmend.rehearsal.worker.blame import Reads
 from vmend.rehearsal.worker.seams import UnrehearsableError, after_import, wrap
 from vmend.rehearsal.worker.tensors.devices import CudaOnCpu
+from vmend.rehearsal.worker.tensors.placing import opaque
 from vmend.rehearsal.worker.tensors.shapes import by_shape, tensors_in
+from vmend.rehearsal.worker.tensors.storage import note, peek
 
 # Operators written in Python. We run them, since they can raise, as for a missing package.
 _PYTHON_BODIES: dict[str, Callable[..., Any]] = {}
+
+
+# For the compiled operators that have none. The vendor adds these.
+SHAPE_RULES: dict[str, Callable[..., Any]] = {}
+
+
+# Those whose Python met a limit of ours. It may have left its state half changed, so after the
+# profiling pass only their shape rules are used.
+CUT_SHORT: set[str] = set()
 
 
 def run(mode: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not tensors_in((args, kwargs)):
         return op(*args, **kwargs)  # a query about the build, which needs no GPU
     if "view_from_cpu" in op.name():
-        return args[0]
-    if op.name() in _PYTHON_BODIES:
+        return _seen_from_the_device(args[0])
+    if op.name() in SHAPE_RULES:
+        with CudaOnCpu(), mode():
+            return SHAPE_RULES[op.name()](*args, **kwargs)
+    if op.name() in _PYTHON_BODIES and not (Reads.are_past_profiling and op.name() in CUT_SHORT):
         try:
-            with CudaOnCpu(), mode():
+            with CudaOnCpu(), mode(), opaque() if op.namespace == "vllm" else nullcontext():
                 return _PYTHON_BODIES[op.name()](*args, **kwargs)
         except Exception as error:
             if not blame.is_ours(error):
                 raise
+            CUT_SHORT.add(op.name())
     if not op._schema.returns:
         return None
     try:
         return by_shape(op, args, kwargs)
     except TypeError:
         raise UnrehearsableError(f"the shape rule of {op.name()} is out of date") from None
+
+
+def _seen_from_the_device(pinned: torch.Tensor) -> torch.Tensor:
+    """The same memory under another storage, which is on the device but takes no room there."""
+    storage = pinned.untyped_storage()
+    if not storage.nbytes():
+        return pinned
+    whole = torch.empty(0, dtype=torch.uint8).set_(storage)
+    view = torch.frombuffer(whole.numpy(), dtype=pinned.dtype)
+    vars(note(view)).update(vars(peek(pinned)), on_device=True)
+    return view.as_strided_(pinned.shape, pinned.stride(), pinned.storage_offset())
 
 
 def _remember_body(

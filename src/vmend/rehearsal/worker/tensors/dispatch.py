@@ -8,8 +8,11 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from vmend.rehearsal.worker.blame import Reads, note_a_read
+from vmend.rehearsal.worker.memory.card import MEMORY
 from vmend.rehearsal.worker.tensors import custom_ops
 from vmend.rehearsal.worker.tensors.flow import Flow, record_write
+from vmend.rehearsal.worker.tensors.placing import is_on_device, place_results
 from vmend.rehearsal.worker.tensors.shapes import by_shape, tensors_in
 from vmend.rehearsal.worker.tensors.storage import (
     AFFORDABLE,
@@ -63,14 +66,16 @@ def _decomposed(op: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _followed(handler: Handler) -> Handler:
-    """While a model loads, results inherit the checkpoint names of their inputs."""
+    """Results inherit their inputs' device, and while a model loads their checkpoint names too."""
 
     def run(op: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = handler(op, *args, **kwargs)
+        inputs = tensors_in((args, kwargs))
+        place_results(inputs, result)
         if Flow.current is not None:
             schema = zip(args, op._schema.arguments, strict=False)
             mutated = [arg for arg, spec in schema if spec.alias_info and spec.alias_info.is_write]
-            Flow.current.derive(tensors_in((args, kwargs)), tensors_in((result, mutated)))
+            Flow.current.derive(inputs, tensors_in((result, mutated)))
         return result
 
     return run
@@ -87,7 +92,12 @@ def _compute(op: Any, /, *args: Any, **kwargs: Any) -> Any:
         shaped = by_shape(op, args, kwargs)
         if any(tensor.numel() > AFFORDABLE for tensor in tensors_in(shaped)):
             return shaped
-    return op(*args, **kwargs)
+    try:
+        return op(*args, **kwargs)
+    except (IndexError, RuntimeError):
+        if not Reads.are_made_up or not any(map(is_on_device, tensors)):
+            raise
+        return by_shape(op, args, kwargs)  # raises again, unless a made-up value was the cause
 
 
 def _wants_meta(kwargs: dict[str, Any]) -> bool:
@@ -101,16 +111,20 @@ def _factory(op: Any, /, *args: Any, **kwargs: Any) -> torch.Tensor:
     if _wants_meta(kwargs) or "out" in kwargs or (like is not None and like.is_meta):
         return op(*args, **kwargs)
     shape, *rest = args if like is None else args[1:]
-    if math.prod(shape) <= SMALL:
+    dtype = kwargs.get("dtype") or (torch.get_default_dtype() if like is None else like.dtype)
+    # The runner keeps positions, lengths and masks in such buffers, and computes with them.
+    is_bookkeeping = dtype in (torch.bool, torch.int32, torch.int64)
+    if math.prod(shape) <= (AFFORDABLE if is_bookkeeping else SMALL):
         tensor = op(*args, **kwargs)
         if "empty" in name:
             tensor.untyped_storage().fill_(0)
     else:
-        dtype = kwargs.get("dtype") or (torch.get_default_dtype() if like is None else like.dtype)
         value = rest[0] if "full" in name else float("empty" not in name and "zeros" not in name)
         tensor = allocate(shape, dtype, value, rest[0] if "strided" in name else None)
     if "zeros" in name:
         note(tensor).zeroed = True
+    if like is not None:
+        place_results([like], tensor)
     return tensor
 
 
@@ -118,6 +132,7 @@ def _empty_like(op: Any, like: torch.Tensor, /, **kwargs: Any) -> torch.Tensor:
     tensor = _compute(op, like, **kwargs)
     if not tensor.is_meta and not peek(tensor).hollow:
         tensor.untyped_storage().fill_(0)
+    place_results([like], tensor)
     return tensor
 
 
@@ -128,6 +143,8 @@ def _copy(op: Any, target: torch.Tensor, source: Any, /, *rest: Any, **kwargs: A
         source.expand(target.shape)  # raises if the shapes do not broadcast, as the copy would
     record_write(target, source)
     written = peek(target)
+    if is_on_device(source) and not written.on_device:
+        note_a_read()
     if written.hollow:
         if sum(written.regions.values()) >= target.untyped_storage().nbytes():
             written.value = value_of(source)
@@ -185,6 +202,8 @@ def _product(op: Any, /, *args: Any, **kwargs: Any) -> torch.Tensor:
         raise RuntimeError(
             f"expected mat1 and mat2 to have the same dtype, but got: {left.dtype} != {right.dtype}"
         )
+    if is_on_device(left):
+        MEMORY.first_use("matmul")
     # Skip 16-bit matmuls: they are slow on a CPU, and only the model's fake values use them.
     in_model = left.dtype.itemsize < 4 and not left.is_meta
     return by_shape(op, args, kwargs) if in_model else _compute(op, *args, **kwargs)

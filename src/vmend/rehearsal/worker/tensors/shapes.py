@@ -55,6 +55,7 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
 
 
 def by_shape(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    kwargs = {name: value for name, value in kwargs.items() if name != "generator"}
     inputs = tensors_in((args, kwargs))
     question = (op, _hashable(args), _hashable(kwargs), torch.get_default_dtype())
     if question not in _ANSWERS:
@@ -65,6 +66,10 @@ def by_shape(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
                 raise UnrehearsableError(f"the kernel {op.name()} has no shape rule") from None
             # The shape depends on the data, as for `nonzero`. Hollow pages read as zeros.
             return op(*args, **kwargs)
+        except AssertionError as error:  # torch rejects bad shapes with other errors
+            raise UnrehearsableError(
+                f"torch cannot tell the shape of {op.name()}: {error}"
+            ) from None
         except RuntimeError as error:
             if "meta" in str(error).lower():
                 raise UnrehearsableError(f"{op.name()} needs the values of its inputs") from None

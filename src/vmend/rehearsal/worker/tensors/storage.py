@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from vmend.rehearsal.worker.memory.card import Lease
+
 SMALL = 1 << 14  # elements; up to here a new tensor is real
 AFFORDABLE = 1 << 19  # elements; up to here an operator on real tensors is really computed
 _UNRESERVED = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)
@@ -16,10 +18,10 @@ _UNRESERVED = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESER
 class Note:
     """Facts about a tensor, kept on its storage so that all views share them."""
 
-    __slots__ = ("casts", "hollow", "origins", "regions", "stored", "value", "writers", "zeroed")
-
     def __init__(self) -> None:
         self.hollow = False
+        self.on_device = False
+        self.lease: Lease | None = None  # its place in the pretend card's memory
         self.value = 0.0
         self.zeroed = False
         self.stored = False  # straight from a file

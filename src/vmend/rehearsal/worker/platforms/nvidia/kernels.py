@@ -1,6 +1,7 @@
 """Stubs for kernel libraries that compile on first use: vLLM finds them, but no kernel runs."""
 
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from vmend.rehearsal.worker.seams import after_import, answer, returning
 def install(card: Card) -> None:
     _triton(card)
     after_import("flashinfer.jit.core", _flashinfer)
+    after_import("flashinfer", _generate_no_sources)
     after_import("cutlass.cute", lambda cute: answer(cute, compile=returning(None)))
     after_import("deep_gemm", _deep_gemm)
     after_import("vllm.third_party.deep_gemm", _deep_gemm)
@@ -37,6 +39,7 @@ def _triton(card: Card) -> None:
     )
     answer(triton.runtime.jit.JITFunction, run=None)
     answer(triton.runtime.autotuner.Autotuner, run=None)
+    triton.runtime.autotuner.Autotuner.best_config = property(lambda tuner: tuner.configs[0])
 
 
 class _NoKernels:
@@ -49,6 +52,17 @@ class _NoKernels:
 def _flashinfer(core: Any) -> None:
     for spec in (core.JitSpec, *core.JitSpec.__subclasses__()):
         answer(spec, build_and_load=_NoKernels())
+
+
+def _generate_no_sources(flashinfer: Any) -> None:
+    """Its `gen_*_module` functions write CUDA sources, and download headers for some."""
+    spec = Pretend(build_and_load=returning(_NoKernels()), get_library_path=returning(""), name="")
+    for name, loaded in list(sys.modules.items()):
+        if name.startswith("flashinfer."):
+            answer(
+                loaded,
+                **{each: spec for each in vars(loaded) if re.fullmatch(r"gen_\w+_module", each)},
+            )
 
 
 def _deep_gemm(library: Any) -> None:

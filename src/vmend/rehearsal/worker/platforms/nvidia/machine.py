@@ -25,7 +25,7 @@ def install(card: Card, vllm_folder: str, scratch: str) -> None:
     # Hide every card from native code. vLLM reads `os.environ`, and sees all the pretend ones.
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)
     os.putenv("CUDA_VISIBLE_DEVICES", "")
-    wrap(shutil, "which", _find_nvcc)
+    wrap(shutil, "which", _find_compilers)
     driver.load_stub(vllm_folder)  # before torch, which would load the real driver
 
     import torch
@@ -34,11 +34,19 @@ def install(card: Card, vllm_folder: str, scratch: str) -> None:
         kind = "ROCm" if torch.version.hip else "non-CUDA"
         raise UnrehearsableError(f"only CUDA builds can be rehearsed, and this is a {kind} build")
 
-    from vmend.rehearsal.worker.platforms.nvidia import humming, kernels, queries
+    from vmend.rehearsal.worker.platforms.nvidia import (
+        humming,
+        kernels,
+        memory,
+        queries,
+        shape_rules,
+    )
 
     queries.install(card)
     kernels.install(card)
     humming.install(card)
+    memory.install(card)
+    shape_rules.install()
 
 
 def confirm(platform: Any) -> None:
@@ -46,6 +54,10 @@ def confirm(platform: Any) -> None:
         raise UnrehearsableError("only CUDA builds of vLLM can be rehearsed, and this is not one")
 
 
-def _find_nvcc(which: Any, program: str, *args: Any, **kwargs: Any) -> str | None:
+def _find_compilers(which: Any, program: str, *args: Any, **kwargs: Any) -> str | None:
     # vLLM picks other kernels without nvcc. Its official image has nvcc, so always report one.
-    return "/nonexistent/nvcc" if program == "nvcc" else which(program, *args, **kwargs)
+    return (
+        f"/nonexistent/bin/{os.path.basename(program)}"
+        if os.path.basename(program) in ("nvcc", "ninja")
+        else which(program, *args, **kwargs)
+    )

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from typing import Any
 
 import torch
 
 from vmend.knowledge.cards import Card
+from vmend.rehearsal.worker.memory.card import MEMORY
 from vmend.rehearsal.worker.platforms.nvidia.cards import sm_of
 from vmend.rehearsal.worker.seams import after_import, answer
 
@@ -47,7 +47,12 @@ class Idle(Pretend):
     def synchronize(self, *args: Any, **kwargs: Any) -> None:
         pass
 
-    record = wait = wait_stream = wait_event = record_event = synchronize
+    replay = reset = record = wait = wait_stream = wait_event = record_event = synchronize
+
+
+class _Stream(Idle):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        MEMORY.first_use("stream")
 
 
 def shared_memory(card: Card) -> int:
@@ -88,22 +93,16 @@ def install(card: Card) -> None:
             set_device=None,
             set_device_index=None,
             synchronize=None,
-            empty_cache=None,
-            mem_get_info=(card.memory, card.memory),
-            get_memory_info=(card.memory, card.memory),
-            memory_stats=defaultdict(int),
-            memory_reserved=0,
-            memory_allocated=0,
-            max_memory_allocated=0,
-            reset_peak_memory_stats=None,
-            current_stream=Idle(),
-            default_stream=Idle(),
+            current_stream=_Stream.__new__(_Stream),
+            default_stream=_Stream.__new__(_Stream),
             stream=Idle(),
             set_stream=None,
             is_current_stream_capturing=False,
             graph_pool_handle=(0, 0),
         )
-    torch.cuda.Stream = torch.cuda.Event = torch.Stream = torch.Event = Idle
+    torch.cuda.Stream = torch.Stream = _Stream
+    torch.cuda.Event = torch.Event = Idle
+    torch.cuda.CUDAGraph = torch.cuda.graph = Idle
     torch.cuda.device = torch.accelerator.device_index = Idle
     answer(torch.Tensor, record_stream=None)
     after_import("vllm.third_party.pynvml", lambda nvml: _answer_nvml(nvml, card))

@@ -1,0 +1,1 @@
+"""vLLM's engine core, on one rank of the pretend machine."""

@@ -1,0 +1,62 @@
+"""torch.compile without Inductor: the model's Python runs, and memory is counted as if compiled.
+
+Compiled models use the plain PyTorch form of each custom op, which Inductor fuses into one kernel.
+"""
+
+import functools
+import itertools
+from contextlib import ExitStack
+from typing import Any
+
+from vmend.rehearsal.worker.memory.card import Lease
+from vmend.rehearsal.worker.seams import answer, locate, module, wrap
+from vmend.rehearsal.worker.tensors.placing import as_one_kernel
+
+
+def install(*, cache_is_warm: bool) -> list[int]:
+    """Returns a list that receives the bytes which each first compilation takes for a moment."""
+    spikes: list[int] = []
+
+    def leave_uncompiled(init: Any, network: Any, *args: Any, **kwargs: Any) -> None:
+        network.do_not_compile = True
+        if not cache_is_warm:
+            _autotune_at_first_call(network, spikes)
+
+    wrapper = locate("TorchCompileWithNoGuardsWrapper", "vllm.compilation.wrapper")
+    wrap(wrapper, "__init__", leave_uncompiled)
+    wrap(locate("CustomOp", "vllm.model_executor.custom_op"), "forward", _fused_if_native)
+    wrap(locate("IrOp", "vllm.ir.op"), "_inner_call", as_one_kernel)
+    inductor = module("vllm.compilation.compiler_interface")
+    answer(inductor, trigger_inductor_lazy_init=None)  # it only imports, for seconds
+    return spikes
+
+
+def _fused_if_native(forward: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
+    holds_layers = any(hasattr(each, "quant_method") for each in op.modules())
+    if holds_layers or getattr(op._forward_method, "__name__", "") != "forward_native":
+        return forward(op, *args, **kwargs)
+    return as_one_kernel(forward, op, *args, **kwargs)
+
+
+def _autotune_at_first_call(network: Any, spikes: list[int]) -> None:
+    """Inductor tunes each kernel on random copies of its arguments.
+
+    The largest are the embedding table, and the hidden states that its kernel writes.
+    """
+    layers = "vllm.model_executor.layers.vocab_parallel_embedding"
+    embedding, forward = locate("VocabParallelEmbedding", layers), network.forward
+    calls = itertools.count()
+
+    def tune(table: Any, inputs: Any, hidden: Any) -> None:
+        sizes = [each.nbytes for each in (*table.parameters(), hidden)]
+        spikes.append(sum(lease.nbytes for lease in [*map(Lease, sizes)]))
+
+    @functools.wraps(forward)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with ExitStack() as hooks:
+            for each in () if next(calls) else network.modules():
+                if type(each) is embedding:
+                    hooks.enter_context(each.register_forward_hook(tune))
+            return forward(*args, **kwargs)
+
+    network.forward = run

@@ -1,0 +1,94 @@
+"""vLLM's in-process executor, for any rank, with a made-up token for each sampled one."""
+
+from concurrent.futures import Future
+from typing import Any
+
+import torch
+
+from vmend.rehearsal.worker.blame import Reads
+from vmend.rehearsal.worker.seams import locate
+
+TOKEN = 1
+
+
+def start_executor(config: Any, rank: int) -> Any:
+    """Builds and loads the model."""
+    base = locate("UniProcExecutor", "vllm.v1.executor.uniproc_executor")
+    executor = type("Executor", (_OneRank, base), {"rank": _take_place(config, rank)})
+    return executor(config)
+
+
+def is_v1_runner(runner: Any) -> bool:
+    return bool(type(runner).__module__ == "vllm.v1.worker.gpu_model_runner")
+
+
+def _take_place(config: Any, rank: int) -> int:
+    """Set the config up for this rank's data-parallel replica, and return the rank within it."""
+    parallel = config.parallel_config
+    replica, rank = divmod(rank, parallel.world_size)
+    if parallel.data_parallel_size > 1:
+        parallel.data_parallel_index = replica
+        parallel.data_parallel_rank_local = 0
+        if config.model_config.is_moe:
+            parallel.data_parallel_rank = replica
+        else:
+            # As in vLLM's engine: the replicas of a dense model do not communicate.
+            parallel.data_parallel_size = parallel.data_parallel_size_local = 1
+    return rank
+
+
+class _OneRank:
+    rank: int
+    vllm_config: Any
+    scheduler: Any = None  # set once the engine core has one
+    _samples: dict[str, bool]  # for each request of the step under way: whether it gets a token
+
+    def _distributed_args(self) -> tuple[str, int, int]:
+        return "tcp://127.0.0.1:1", self.rank, 0
+
+    def shutdown(self) -> None:
+        """The process ends with the rehearsal."""
+
+    def execute_model(self, step: Any, non_block: bool = False) -> Any:
+        Reads.in_this_step = False
+        requests = self.scheduler.requests
+        self._samples = {
+            name: requests[name].num_computed_tokens >= requests[name].num_prompt_tokens
+            for name in step.num_scheduled_tokens
+        }
+        output = super().execute_model(step)  # type: ignore[misc]
+        is_last_call = self.vllm_config.model_config.runner_type == "pooling" or not self._samples
+        return _done(self._completed(output) if output or is_last_call else None, non_block)
+
+    def sample_tokens(self, grammar: Any, non_block: bool = False) -> Any:
+        output = super().sample_tokens(grammar)  # type: ignore[misc]
+        return _done(self._completed(output), non_block)
+
+    def _completed(self, output: Any) -> Any:
+        """One token for each request, so every draft is rejected."""
+        if output is None or (self._samples and not output.req_ids):
+            output = self._from_the_last_stage()
+        if self.vllm_config.model_config.runner_type != "pooling":
+            output.sampled_token_ids = [[TOKEN] * self._samples[name] for name in output.req_ids]
+            output.logprobs = None
+        return output
+
+    def _from_the_last_stage(self) -> Any:
+        """An earlier stage of a pipeline has no output of its own."""
+        names = [*self._samples]
+        output = locate("ModelRunnerOutput", "vllm.v1.outputs")(
+            req_ids=names, req_id_to_index={name: at for at, name in enumerate(names)}
+        )
+        if self.vllm_config.model_config.runner_type == "pooling":
+            output.pooler_output = [
+                torch.ones(1) if self._samples[name] else None for name in names
+            ]
+        return output
+
+
+def _done(output: Any, as_future: bool) -> Any:
+    if not as_future:
+        return output
+    future: Future[Any] = Future()
+    future.set_result(output)
+    return future

@@ -1,0 +1,1 @@
+"""The pretend card's memory. It counts bytes, and holds none."""

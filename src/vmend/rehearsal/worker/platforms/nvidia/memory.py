@@ -1,0 +1,67 @@
+"""What NVIDIA's driver and libraries take of a card, beside torch's tensors."""
+
+import itertools
+from typing import Any
+
+import torch
+
+from vmend.knowledge.cards import Card
+from vmend.rehearsal.worker.memory.allocator import MIB
+from vmend.rehearsal.worker.memory.card import MEMORY, FirstUse, GraphCosts
+from vmend.rehearsal.worker.platforms.nvidia.cards import sm_of
+from vmend.rehearsal.worker.platforms.nvidia.queries import Pretend
+from vmend.rehearsal.worker.seams import after_import, answer, returning
+from vmend.rehearsal.worker.tensors.storage import allocate, note, unobserved
+
+
+def install(card: Card) -> None:
+    """The sizes were measured on an H100 with driver 580; docs/memory.md says how."""
+    MEMORY.outside["context"] = 518 * MIB
+    workspace = 32 * MIB if sm_of(card) >= 90 else 8 * MIB + (128 << 10)  # torch's, for cuBLAS
+    MEMORY.first_uses = {
+        "kernel": FirstUse(outside=92 * MIB),
+        "stream": FirstUse(outside=70 * MIB),  # torch creates a whole pool of them
+        "matmul": FirstUse(outside=68 * MIB, workspace=workspace),
+    }
+    # The stream that captures has a workspace of its own.
+    MEMORY.graph_costs = GraphCosts(once=workspace, per_layer=138 << 10)
+    after_import("vllm.utils.extensible_tensor", _map_nothing)
+    after_import(
+        "vllm.utils.vmm_driver",
+        lambda home: answer(home, vmm_unavailable_reason=None, get_vmm_driver=_VirtualMemory()),
+    )
+
+
+class _VirtualMemory(Pretend):
+    """The driver's calls with which newer releases grow the KV cache in place."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[int, int] = {}
+        self._handles = itertools.count(1)
+
+    def granularity(self, *device: Any) -> int:
+        return 2 * MIB
+
+    def reserve(self, size: int) -> int:
+        return 0
+
+    def create(self, size: int, *device: Any) -> int:
+        self._sizes[handle := next(self._handles)] = size
+        MEMORY.outside["kv"] += size
+        MEMORY.note_use()
+        return handle
+
+    def release(self, handle: int) -> None:
+        MEMORY.outside["kv"] -= self._sizes.pop(handle)
+
+    ensure_context = map = unmap = set_access = free_reserved = staticmethod(returning(None))
+
+
+def _map_nothing(home: Any) -> None:
+    def view(address: int, nbytes: int, device: int) -> torch.Tensor:
+        with unobserved():
+            tensor = allocate((nbytes,), torch.uint8, 0.0)
+            note(tensor).on_device = True
+        return tensor
+
+    home.uint8_tensor_from_ptr = view

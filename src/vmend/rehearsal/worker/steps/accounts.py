@@ -1,0 +1,70 @@
+"""Write down where the memory went, by vLLM's own figures."""
+
+from typing import Any
+
+from vmend.rehearsal.protocol import MemoryUse
+from vmend.rehearsal.worker.engine.graphs import Graphs
+from vmend.rehearsal.worker.memory.card import MEMORY
+from vmend.rehearsal.worker.seams import after_import, wrap
+from vmend.rehearsal.worker.steps.run import Run
+from vmend.report import Stage
+
+
+class Accounts:
+    def __init__(self, run: Run, graphs: Graphs) -> None:
+        self._run, self._graphs = run, graphs
+        self._use: MemoryUse | None = None
+        wrap(run.worker, "determine_available_memory", self._after_profiling)
+        after_import(
+            "vllm.v1.worker.extensible_kv_cache",
+            lambda home: wrap(home, "measure_kv_cache_bytes", self._after_warm_up),
+        )
+        self._is_measured = False
+
+    def write_down(self) -> None:
+        config, use = self._run.config, self._use or self._without_a_cache()
+        cache = config.cache_config
+        use.max_model_len = config.model_config.max_model_len
+        use.kv_tokens = getattr(cache, "kv_cache_size_tokens", None) or 0
+        use.max_concurrency = getattr(cache, "kv_cache_max_concurrency", None) or 0.0
+        use.most_needed, use.compile_bytes = (
+            MEMORY.most_needed,
+            max(self._run.compile_spikes, default=0),
+        )
+        use.all_graph_bytes = self._graphs.nbytes
+        self._run.ledger.memory = use if Stage.FORWARD in self._run.ledger.finished else None
+
+    def _after_profiling(self, determine: Any) -> int:
+        worker, given = self._run.worker, self._run.config.cache_config.kv_cache_memory_bytes
+        before = MEMORY.allocator.allocated
+        MEMORY.allocator.reset_peaks()
+        available = determine()
+        weights = int(worker.model_runner.model_memory_usage)
+        if given:
+            # vLLM then has no budget, so the parts are added up to one.
+            activations = MEMORY.allocator.peak_allocated - before
+            budget = before + activations + available
+            self._use = MemoryUse(budget, weights, activations, kv_bytes=available, is_fixed=True)
+            return int(available)
+        graphs = getattr(worker, "cudagraph_memory_estimate", 0)
+        activations = worker.peak_activation_memory
+        if hasattr(worker, "total_consumed"):  # these releases count the graphs as activations
+            activations -= graphs
+        available += self._run.request.spare_bytes
+        self._use = MemoryUse(int(worker.requested_memory), weights, activations, graphs, available)
+        return int(available)
+
+    def _after_warm_up(self, measure: Any, **figures: Any) -> int:
+        available = measure(**figures) + self._run.request.spare_bytes
+        if self._use and not self._is_measured:  # a second call only serves a hint in the log
+            self._is_measured = True
+            peaks = figures["transient_peak_bytes"], figures.get("torch_reserve_growth_bytes", 0)
+            self._use.activation_bytes, self._use.kv_bytes = max(peaks), available
+            self._use.graph_bytes = self._graphs.nbytes
+        return int(available)
+
+    def _without_a_cache(self) -> MemoryUse:
+        worker, allocator = self._run.worker, MEMORY.allocator
+        weights = int(worker.model_runner.model_memory_usage)
+        activations = max(allocator.peak_allocated - weights, 0)
+        return MemoryUse(int(worker.requested_memory), weights, activations, has_cache=False)

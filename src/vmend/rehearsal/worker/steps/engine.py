@@ -1,0 +1,99 @@
+"""Start vLLM's engine core: the profiling pass, the KV cache, warm-up and the scheduler.
+
+The core does all of that in its constructor, so the stages are told by what it asks of the worker.
+"""
+
+from typing import Any
+
+from vmend.rehearsal.worker import blame
+from vmend.rehearsal.worker.blame import Reads
+from vmend.rehearsal.worker.engine.graphs import Graphs
+from vmend.rehearsal.worker.engine.pipeline import connect_pipeline
+from vmend.rehearsal.worker.seams import locate, module, returning, wrap
+from vmend.rehearsal.worker.steps.accounts import Accounts
+from vmend.rehearsal.worker.steps.run import Run, StoppedError
+from vmend.report import Stage
+
+
+def start_engine(run: Run) -> None:
+    Reads.are_made_up = True
+    worker, runner = run.worker, run.worker.model_runner
+    accounts = Accounts(run, Graphs(runner))
+    _pass_over_our_limits(run, runner)
+    connect_pipeline(runner)
+
+    def profile(profile_run: Any, *args: Any, **kwargs: Any) -> None:
+        run.enter(Stage.FORWARD)
+        profile_run(*args, **kwargs)
+        run.finish(Stage.FORWARD)
+        Reads.are_past_profiling = True
+        _stop_after_a_failed_load(run)
+        run.enter(Stage.KV_CACHE)
+
+    def warm_up(compile_or_warm_up_model: Any) -> Any:
+        accounts.write_down()
+        if Stage.FORWARD not in run.ledger.finished:  # a model with no KV cache is not profiled
+            runner.profile_run()
+        run.finish(Stage.KV_CACHE)
+        run.enter(Stage.WARM_UP)
+        times = compile_or_warm_up_model()
+        # Newer releases size the cache again, and may refuse only now.
+        run.finish(Stage.WARM_UP)
+        run.ledger.finished.remove(Stage.KV_CACHE)
+        run.enter(Stage.KV_CACHE)
+        return times
+
+    wrap(runner, "profile_run", profile)
+    wrap(worker, "compile_or_warm_up_model", warm_up)
+    wrap(module("vllm.v1.engine.core"), "StructuredOutputManager", _without_tokenizer)
+    run.enter(Stage.KV_CACHE)
+    try:
+        run.core = locate("EngineCore", "vllm.v1.engine.core")(
+            run.config, returning(run.executor), False
+        )
+    finally:
+        accounts.write_down()
+    run.executor.scheduler = run.core.scheduler
+    run.until_the_end.callback(accounts.write_down)
+
+
+def _stop_after_a_failed_load(run: Run) -> None:
+    if run.ledger.failures:
+        raise StoppedError
+
+
+def _without_tokenizer(manager: Any, config: Any) -> Any:
+    """Only structured output needs it, and loading it is slow."""
+    model = config.model_config
+    skipped, model.skip_tokenizer_init = model.skip_tokenizer_init, True
+    try:
+        return manager(config)
+    finally:
+        model.skip_tokenizer_init = skipped
+
+
+def _pass_over_our_limits(run: Run, runner: Any) -> None:
+    """A limit of ours in the sampler or the encoder must not hide a fault in the language model."""
+    multimodal = runner.model_config.multimodal_config
+
+    def sample(dummy_sampler_run: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return dummy_sampler_run(*args, **kwargs)
+        except Exception as error:
+            if not blame.is_ours(error):
+                raise
+            run.ledger.left_out.append("the sampler")
+            return None
+
+    def profile(profile_run: Any, *args: Any, **kwargs: Any) -> None:
+        try:
+            return profile_run(*args, **kwargs)
+        except Exception as error:
+            if multimodal is None or multimodal.skip_mm_profiling or not blame.is_ours(error):
+                raise
+        multimodal.skip_mm_profiling = True
+        run.ledger.left_out.append("the multimodal encoder's forward pass")
+        return profile_run(*args, **kwargs)
+
+    wrap(runner, "_dummy_sampler_run", sample)
+    wrap(runner, "profile_run", profile)

@@ -1,0 +1,117 @@
+"""Send the engine core a few requests, and step it until they have finished."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from vmend.rehearsal.worker.engine.executor import TOKEN, is_v1_runner
+from vmend.rehearsal.worker.seams import UnrehearsableError, locate, module, wrap
+from vmend.rehearsal.worker.steps.run import Run
+
+_SHORT = 5
+_NEW_TOKENS = 3
+_MOST_STEPS = 24
+_IMAGE_SIDE = 128
+
+
+def send_requests(run: Run) -> None:
+    core = run.core
+    if is_v1_runner(run.worker.model_runner):
+        _reject_every_draft()
+    waiting = [*_requests(run)]
+    for _ in range(_MOST_STEPS):
+        if not waiting and not core.scheduler.has_unfinished_requests():
+            return
+        # Each request arrives while the one before it decodes.
+        if (
+            waiting
+            and all(each.num_output_tokens for each in core.scheduler.running)
+            and not core.scheduler.waiting
+        ):
+            core.scheduler.add_request(waiting.pop(0))
+        _, executed = core.step_fn()
+        core.post_step(executed)
+    raise UnrehearsableError(f"the requests did not finish in {_MOST_STEPS} steps")
+
+
+def _requests(run: Run) -> Iterator[Any]:
+    model, scheduler = run.config.model_config, run.config.scheduler_config
+    room = model.max_model_len - _NEW_TOKENS
+    media = _media_prompt(run)
+    if not model.is_encoder_decoder:
+        yield _request(run, "short", _text(min(_SHORT, room)))
+    if media and len(media[0]) <= room:
+        yield _request(run, "media", *media)
+    if not model.is_encoder_decoder:
+        # The longest chunk that the scheduler allows, and if it chunks, a second one.
+        longest = scheduler.max_num_batched_tokens
+        if scheduler.enable_chunked_prefill:
+            longest += _SHORT
+        yield _request(run, "long", _text(min(longest, room)))
+
+
+def _text(length: int) -> list[int]:
+    """It repeats, so that an n-gram drafter finds something to propose."""
+    return [TOKEN + at % 2 for at in range(max(length, 1))]
+
+
+def _request(run: Run, name: str, tokens: list[int], features: Any = None) -> Any:
+    sampling = pooling = None
+    if run.config.model_config.runner_type == "pooling":
+        tasks = run.core.get_supported_tasks()
+        task = next((each for each in ("embed", "classify") if each in tasks), tasks[0])
+        pooling = locate("PoolingParams", "vllm.pooling_params")(task=task)
+        pooling.verify(run.config.model_config)
+    else:
+        parameters = locate("SamplingParams", "vllm.sampling_params")
+        sampling = parameters(
+            max_tokens=_NEW_TOKENS + (name == "short"), ignore_eos=True, detokenize=False
+        )
+    return locate("Request", "vllm.v1.request")(
+        request_id=name,
+        prompt_token_ids=tokens,
+        sampling_params=sampling,
+        pooling_params=pooling,
+        mm_features=features,
+        block_hasher=run.core.request_block_hasher,
+    )
+
+
+def _media_prompt(run: Run) -> tuple[list[int], list[Any]] | None:
+    """The tokens and features of a prompt with one small image, or one other item."""
+    model = run.config.model_config
+    multimodal = model.multimodal_config
+    if multimodal is None or multimodal.skip_mm_profiling or multimodal.language_model_only:
+        return None
+    registry = locate("MULTIMODAL_REGISTRY", "vllm.multimodal")
+    processor = registry.create_processor(model)
+    kinds = [kind for kind, most in processor.info.allowed_mm_limits.items() if most]
+    if not kinds:
+        return None
+    kind = "image" if "image" in kinds else kinds[0]
+    if kind == "image":
+        small = locate("ImageDummyOptions", "vllm.config.multimodal")
+        count = multimodal.get_limit_per_prompt(kind)
+        multimodal.limit_per_prompt[kind] = small(
+            count=count, width=_IMAGE_SIDE, height=_IMAGE_SIDE
+        )
+    if hasattr(processor, "get_dummy_mm_inputs"):
+        inputs = processor.get_dummy_mm_inputs({kind: 1})
+    else:
+        inputs = registry.get_dummy_mm_inputs(model, {kind: 1}, processor=processor)
+    place, item = inputs["mm_placeholders"][kind][0], inputs["mm_kwargs"][kind][0]
+    feature = locate("MultiModalFeatureSpec", "vllm.multimodal.inputs")(
+        data=item, modality=kind, identifier="media", mm_position=place
+    )
+    length = _SHORT if model.is_encoder_decoder else place.offset + place.length + _SHORT
+    return inputs["prompt_token_ids"][:length], [feature]
+
+
+def _reject_every_draft() -> None:
+    """The V1 runner reads the rejection sampler's output, which only a kernel would fill in."""
+
+    def rejecting(rejection_sample: Any, *args: Any, **kwargs: Any) -> Any:
+        tokens = rejection_sample(*args, **kwargs)
+        tokens[:, 0] = TOKEN
+        return tokens
+
+    wrap(module("vllm.v1.sample.rejection_sampler"), "rejection_sample", rejecting)
