@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 GIB = 1 << 30
 
@@ -12,8 +12,25 @@ class Card:
     vendor: str  # the name of its folder in rehearsal/worker/platforms
     name: str
     capability: str  # the instruction set, as in "sm90"
-    memory: int  # bytes
+    memory: int  # bytes, as torch reports them; that is less than the card's nominal size
+    multiprocessors: int
     # The formats that this card runs with 16-bit activations, each with the first capability
     # that quantizes the activations too.
     weight_only: Mapping[str, str] = field(default_factory=dict, compare=False)
     source: Literal["flag", "local", "default"] = "flag"
+    is_exact: bool = False  # whether `memory` was measured, or given by the user
+    is_unified: bool = False  # whether the operating system uses the same memory
+    is_sized_by_flag: bool = False
+    driver: str | None = None  # its version, if known
+
+    @property
+    def is_a_guess(self) -> bool:
+        return self.source == "default" and not self.is_sized_by_flag
+
+
+class DriverNeed(NamedTuple):
+    """The oldest driver that can run some of a deployment's kernels."""
+
+    least: int
+    operators: tuple[str, ...]
+    why: str

@@ -27,9 +27,7 @@ class Request:
     folders: dict[str, str] = field(default_factory=dict)
     rank: int = 0
     fold: bool = True
-    # For asking whether a shortage of memory is certain: a warm compile cache, and more room.
-    best_case: bool = False
-    spare_bytes: int = 0
+    spare_bytes: int = 0  # lent to the KV cache, to get past a shortage that is not certain
 
 
 @dataclass
@@ -148,8 +146,26 @@ class MemoryUse:
     has_cache: bool = True
     is_fixed: bool = False  # the flags give the cache's size
     all_graph_bytes: int = 0
-    compile_bytes: int = 0  # what a first compilation takes for a moment
+    is_compiled: bool = False
+    is_measured: bool = False  # vLLM sized the cache after warm-up, by what was then free
+    compile_bytes: int = 0  # the part of the activations that only a first compilation takes
     most_needed: int = 0  # on the card at any time, inside the budget or not
+    # [length, bytes]: the cache that one request of each length takes, up to max_model_len.
+    needs: list[list[int]] = field(default_factory=list)
+    max_num_seqs: int = 0
+    max_num_batched_tokens: int = 0
+
+
+@dataclass
+class KernelUse:
+    """A kernel that vLLM chose, with the number of layers that it runs."""
+
+    kind: str  # "attention", "linear" or "moe"
+    name: str
+    method: str = ""  # the quant method or scheme that chose it
+    role: str = "target"
+    layers: int = 0
+    example: str = ""  # one of those layers
 
 
 @dataclass
@@ -164,6 +180,8 @@ class Ledger:
     failures: list[Failure] = field(default_factory=list)
     weight_bytes: int = 0
     memory: MemoryUse | None = None
+    kernels: list[KernelUse] = field(default_factory=list)
+    operators: list[str] = field(default_factory=list)  # the compiled ones that vLLM called
     left_out: list[str] = field(default_factory=list)  # what the rehearsal skipped, and why
     lost: str | None = None  # why the process ended early, if it did
     log: str = ""

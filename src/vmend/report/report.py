@@ -1,12 +1,13 @@
 """The result of checking one deployment."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from vmend.report.comparison import Comparison, Pooling, Share
 from vmend.report.finding import Finding, Typed
-from vmend.report.stage import Stage, StageState
+from vmend.report.memory import Kernels, Memory
+from vmend.report.stage import FIRST_STAGES, Stage, StageState
 
 Verdict = Literal["ok", "crashes", "misloads", "unknown"]
 
@@ -39,6 +40,8 @@ class Report:
     formats: tuple[Share, ...] = ()
     pooling: Pooling | None = None
     comparison: Comparison | None = None
+    memory: Memory | None = None
+    kernels: Kernels | None = None
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -54,17 +57,24 @@ class Report:
 
     @property
     def complete(self) -> bool:
-        """Whether every stage ran to its end."""
-        return all(map(self.ran, self.stages))
+        """Whether every stage up to the model's first run ran to its end."""
+        return all(self.ran(stage) for stage in FIRST_STAGES if stage in self.stages)
+
+    @property
+    def _has_gaps(self) -> bool:
+        """Whether one of the stages that `complete` speaks of could not be checked."""
+        return any(self.stages.get(stage) == "unknown" for stage in FIRST_STAGES)
 
     def ran(self, stage: str) -> bool:
         """Whether this stage ran to its end."""
         return self.stages[stage] in ("passed", "failed")
 
-    def exit_status(self, *, strict: bool = False) -> int:
+    def exit_status(self, *, strict: bool = False, require: Iterable[str] = ()) -> int:
         if self.errors:
             return 1
-        if "unknown" in self.stages.values() and (strict or self.verdict == "unknown"):
+        if any(self.stages.get(stage) != "passed" for stage in require):
+            return 3
+        if self._has_gaps and (strict or self.verdict == "unknown"):
             return 3
         return 3 if self.verdict == "unknown" and not self.static else 0
 
@@ -86,6 +96,8 @@ class Report:
             "stages": dict(self.stages),
             "findings": [finding.to_dict() for finding in self.findings],
             "ranks": [dict(vars(rank)) for rank in self.ranks],
+            "memory": self.memory and self.memory.to_dict(),
+            "kernels": self.kernels and self.kernels.to_dict(),
             "not_checked": [*self.not_checked],
             "formats": [dict(vars(share)) for share in self.formats],
             "pooling": self.pooling and dict(vars(self.pooling)),

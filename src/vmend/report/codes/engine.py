@@ -40,12 +40,35 @@ class DrafterRawWeight(Typed, code="drafter-raw-weight"):
     """A DFlash drafter slices a weight that is quantized."""
 
 
+class DtypeRefused(NoKernel):
+    """A compiled kernel that vLLM chose is not built for the model's dtype."""
+
+
+class SlowKernel(Typed, code="slow-kernel"):
+    """vLLM falls back to a weight-only kernel, on a card that could quantize activations too."""
+
+
+class DriverTooOld(Typed, code="driver-too-old"):
+    """The driver cannot compile the PTX of a kernel that the deployment uses."""
+
+
+class CacheRejected(Typed, code="kv-cache-rejected"):
+    """vLLM cannot lay the KV cache out as the flags ask."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockExceedsBatch(CacheRejected):
+    """In Mamba's align mode, a block must fit into one step."""
+
+    block_size: int = 0
+
+
+class GraphsRejected(Typed, code="graphs-rejected"):
+    """vLLM cannot capture CUDA graphs as the flags ask."""
+
+
 class RuntimeFault(Typed, code="runtime-fault"):
     """A known fault of vLLM that shows only while it serves requests."""
-
-
-class TooBigForCard(Typed, code="too-big-for-card"):
-    """The weights alone exceed the card's memory."""
 
 
 class NotRehearsed(Typed, code="not-rehearsed"):

@@ -8,19 +8,15 @@ import itertools
 from contextlib import ExitStack
 from typing import Any
 
-from vmend.rehearsal.worker.memory.card import Lease
+from vmend.rehearsal.worker.memory.card import MEMORY
 from vmend.rehearsal.worker.seams import answer, locate, module, wrap
 from vmend.rehearsal.worker.tensors.placing import as_one_kernel
 
 
-def install(*, cache_is_warm: bool) -> list[int]:
-    """Returns a list that receives the bytes which each first compilation takes for a moment."""
-    spikes: list[int] = []
-
+def install() -> None:
     def leave_uncompiled(init: Any, network: Any, *args: Any, **kwargs: Any) -> None:
         network.do_not_compile = True
-        if not cache_is_warm:
-            _autotune_at_first_call(network, spikes)
+        _autotune_at_first_call(network)
 
     wrapper = locate("TorchCompileWithNoGuardsWrapper", "vllm.compilation.wrapper")
     wrap(wrapper, "__init__", leave_uncompiled)
@@ -28,7 +24,6 @@ def install(*, cache_is_warm: bool) -> list[int]:
     wrap(locate("IrOp", "vllm.ir.op"), "_inner_call", as_one_kernel)
     inductor = module("vllm.compilation.compiler_interface")
     answer(inductor, trigger_inductor_lazy_init=None)  # it only imports, for seconds
-    return spikes
 
 
 def _fused_if_native(forward: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -38,7 +33,7 @@ def _fused_if_native(forward: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
     return as_one_kernel(forward, op, *args, **kwargs)
 
 
-def _autotune_at_first_call(network: Any, spikes: list[int]) -> None:
+def _autotune_at_first_call(network: Any) -> None:
     """Inductor tunes each kernel on random copies of its arguments.
 
     The largest are the embedding table, and the hidden states that its kernel writes.
@@ -48,8 +43,7 @@ def _autotune_at_first_call(network: Any, spikes: list[int]) -> None:
     calls = itertools.count()
 
     def tune(table: Any, inputs: Any, hidden: Any) -> None:
-        sizes = [each.nbytes for each in (*table.parameters(), hidden)]
-        spikes.append(sum(lease.nbytes for lease in [*map(Lease, sizes)]))
+        MEMORY.note_compilation(sum(each.nbytes for each in (*table.parameters(), hidden)))
 
     @functools.wraps(forward)
     def run(*args: Any, **kwargs: Any) -> Any:

@@ -28,7 +28,7 @@ def install(card: Card) -> None:
         "get_memory_info": MEMORY.free_and_total,
         "memory_stats": MEMORY.statistics,
         "empty_cache": MEMORY.allocator.empty_cache,
-        "reset_peak_memory_stats": _reset_peaks,
+        "reset_peak_memory_stats": MEMORY.reset_peaks,
         **{name: partial(_statistic, key) for name, key in _STATISTICS.items()},
     }
     for api in (torch.cuda, torch.cuda.memory, torch.accelerator):
@@ -46,11 +46,6 @@ def _for_any_device(function: Callable[[], Any]) -> Callable[..., Any]:
 
 def _statistic(key: str) -> int:
     return MEMORY.statistics()[key]
-
-
-def _reset_peaks() -> None:
-    MEMORY.statistics()  # brings the count up to date
-    MEMORY.allocator.reset_peaks()
 
 
 def _configure(settings: str) -> None:

@@ -48,6 +48,8 @@ class CardMemory:
         self.allocator = CachingAllocator()
         self.outside: Counter[str] = Counter()  # what bypasses the allocator, by its owner
         self.most_needed = 0
+        # Kept apart from the allocator's peak, since a start with a warm compile cache lacks it.
+        self.compile_peak = 0
         self.allocations = 0
         # While set: each lease's number, with its bytes when it is taken and with 0 when it ends.
         self.trace: list[tuple[int, int]] | None = None
@@ -71,10 +73,17 @@ class CardMemory:
         needed = self.allocator.allocated + self.outside.total()
         self.most_needed = max(self.most_needed, needed)
 
+    def note_compilation(self, nbytes: int) -> None:
+        self.compile_peak = max(self.compile_peak, self.allocator.allocated + nbytes)
+
+    def reset_peaks(self) -> None:
+        self.statistics()  # brings the count up to date
+        self.allocator.reset_peaks()
+        self.compile_peak = 0
+
     def free_and_total(self) -> tuple[int, int]:
-        return self.total - self.statistics()[
-            "reserved_bytes.all.current"
-        ] - self.outside.total(), self.total
+        reserved = self.statistics()["reserved_bytes.all.current"]
+        return self.total - reserved - self.outside.total(), self.total
 
     def statistics(self) -> dict[str, int]:
         for update in self.before_reporting:
@@ -84,7 +93,7 @@ class CardMemory:
             int,
             {
                 "allocated_bytes.all.current": allocator.allocated,
-                "allocated_bytes.all.peak": allocator.peak_allocated,
+                "allocated_bytes.all.peak": max(allocator.peak_allocated, self.compile_peak),
                 "reserved_bytes.all.current": allocator.reserved,
                 "reserved_bytes.all.peak": allocator.peak_reserved,
             },

@@ -4,6 +4,7 @@ from typing import Any
 
 from vmend.rehearsal.protocol import MemoryUse
 from vmend.rehearsal.worker.engine.graphs import Graphs
+from vmend.rehearsal.worker.engine.needs import Needs
 from vmend.rehearsal.worker.memory.card import MEMORY
 from vmend.rehearsal.worker.seams import after_import, wrap
 from vmend.rehearsal.worker.steps.run import Run
@@ -19,7 +20,8 @@ class Accounts:
             "vllm.v1.worker.extensible_kv_cache",
             lambda home: wrap(home, "measure_kv_cache_bytes", self._after_warm_up),
         )
-        self._is_measured = False
+        self._needs, self._compile_bytes = Needs(run.config), 0
+        wrap(run.worker.model_runner, "profile_run", self._profile)
 
     def write_down(self) -> None:
         config, use = self._run.config, self._use or self._without_a_cache()
@@ -27,17 +29,22 @@ class Accounts:
         use.max_model_len = config.model_config.max_model_len
         use.kv_tokens = getattr(cache, "kv_cache_size_tokens", None) or 0
         use.max_concurrency = getattr(cache, "kv_cache_max_concurrency", None) or 0.0
-        use.most_needed, use.compile_bytes = (
-            MEMORY.most_needed,
-            max(self._run.compile_spikes, default=0),
-        )
-        use.all_graph_bytes = self._graphs.nbytes
+        use.max_num_seqs = config.scheduler_config.max_num_seqs
+        use.max_num_batched_tokens = config.scheduler_config.max_num_batched_tokens
+        use.is_compiled = bool(config.compilation_config.mode)
+        use.most_needed, use.all_graph_bytes = MEMORY.most_needed, self._graphs.nbytes
+        use.needs = self._needs.by_length()
+        use.is_fixed |= cache.num_gpu_blocks_override is not None
         self._run.ledger.memory = use if Stage.FORWARD in self._run.ledger.finished else None
+
+    def _profile(self, profile_run: Any, *args: Any, **kwargs: Any) -> None:
+        profile_run(*args, **kwargs)
+        self._compile_bytes = max(MEMORY.compile_peak - MEMORY.allocator.peak_allocated, 0)
 
     def _after_profiling(self, determine: Any) -> int:
         worker, given = self._run.worker, self._run.config.cache_config.kv_cache_memory_bytes
         before = MEMORY.allocator.allocated
-        MEMORY.allocator.reset_peaks()
+        MEMORY.reset_peaks()
         available = determine()
         weights = int(worker.model_runner.model_memory_usage)
         if given:
@@ -52,13 +59,15 @@ class Accounts:
             activations -= graphs
         available += self._run.request.spare_bytes
         self._use = MemoryUse(int(worker.requested_memory), weights, activations, graphs, available)
+        self._use.compile_bytes = self._compile_bytes
         return int(available)
 
     def _after_warm_up(self, measure: Any, **figures: Any) -> int:
         available = measure(**figures) + self._run.request.spare_bytes
-        if self._use and not self._is_measured:  # a second call only serves a hint in the log
-            self._is_measured = True
+        if self._use and not self._use.is_measured:  # a second call only serves a hint in the log
+            self._use.is_measured = True
             peaks = figures["transient_peak_bytes"], figures.get("torch_reserve_growth_bytes", 0)
+            self._use.compile_bytes = min(self._compile_bytes, max(peaks) - peaks[1])
             self._use.activation_bytes, self._use.kv_bytes = max(peaks), available
             self._use.graph_bytes = self._graphs.nbytes
         return int(available)

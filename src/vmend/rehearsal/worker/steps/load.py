@@ -2,6 +2,7 @@
 
 from vmend.rehearsal.worker.engine import compiling
 from vmend.rehearsal.worker.engine.executor import start_executor
+from vmend.rehearsal.worker.engine.kernels import chosen_kernels
 from vmend.rehearsal.worker.loader.watching import Watcher
 from vmend.rehearsal.worker.memory.card import MEMORY
 from vmend.rehearsal.worker.steps.adapters import load_adapters
@@ -13,11 +14,13 @@ from vmend.rehearsal.worker.tensors.dispatch import HollowOps
 def load(run: Run) -> None:
     run.watcher = Watcher(run.ledger, fold=run.request.fold)
     if run.config.compilation_config.mode:
-        run.compile_spikes = compiling.install(cache_is_warm=run.request.best_case)
+        compiling.install()
+    MEMORY.outside["lent"] = -run.request.spare_bytes
     run.until_the_end.enter_context(CudaOnCpu())
     run.until_the_end.enter_context(HollowOps())
     run.executor = start_executor(run.config, run.request.rank)
     run.watcher.finish()
     MEMORY.statistics()  # the last update of the folded layers' weights
     MEMORY.stop_updating()
+    run.ledger.kernels = chosen_kernels(run.watcher.networks)
     load_adapters(run)

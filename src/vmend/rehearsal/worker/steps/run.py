@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from vmend.rehearsal.protocol import Ledger, Request
@@ -24,7 +24,6 @@ class Run:
     config: Any = None  # vLLM's VllmConfig
     executor: Any = None  # holds vLLM's worker
     core: Any = None  # vLLM's EngineCore
-    compile_spikes: list[int] = field(default_factory=list)
     watcher: Watcher | None = None
 
     @property

@@ -16,12 +16,11 @@ from vmend.rehearsal.worker.tensors.storage import note, peek
 
 # Operators written in Python. We run them, since they can raise, as for a missing package.
 _PYTHON_BODIES: dict[str, Callable[..., Any]] = {}
-
-
 # For the compiled operators that have none. The vendor adds these.
 SHAPE_RULES: dict[str, Callable[..., Any]] = {}
-
-
+# The checks that compiled operators make of a dtype: the argument's position, and those allowed.
+DTYPES: dict[str, tuple[int, tuple[torch.dtype, ...]]] = {}
+CALLED: set[str] = set()
 # Those whose Python met a limit of ours. It may have left its state half changed, so after the
 # profiling pass only their shape rules are used.
 CUT_SHORT: set[str] = set()
@@ -32,6 +31,10 @@ def run(mode: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
         return op(*args, **kwargs)  # a query about the build, which needs no GPU
     if "view_from_cpu" in op.name():
         return _seen_from_the_device(args[0])
+    if op.name() not in _PYTHON_BODIES:
+        CALLED.add(op.name())
+    if op.name() in DTYPES:
+        _check_dtype(op.name(), args)
     if op.name() in SHAPE_RULES:
         with CudaOnCpu(), mode():
             return SHAPE_RULES[op.name()](*args, **kwargs)
@@ -49,6 +52,16 @@ def run(mode: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
         return by_shape(op, args, kwargs)
     except TypeError:
         raise UnrehearsableError(f"the shape rule of {op.name()} is out of date") from None
+
+
+def _check_dtype(name: str, args: tuple[Any, ...]) -> None:
+    position, allowed = DTYPES[name]
+    if position < len(args) and (given := getattr(args[position], "dtype", args[position])) not in (
+        None,
+        *allowed,
+    ):
+        names = ", ".join(map(str, allowed))
+        raise RuntimeError(f"the kernel {name} is not built for {given}, only for {names}")
 
 
 def _seen_from_the_device(pinned: torch.Tensor) -> torch.Tensor:

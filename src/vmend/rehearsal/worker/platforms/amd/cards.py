@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from vmend.knowledge.cards import GIB, Card
+from vmend.knowledge.cards import GIB, Card, DriverNeed
 
 TOPOLOGY = Path("/sys/class/kfd/kfd/topology/nodes")
 
@@ -32,13 +32,21 @@ _TABLE = {
     "r9700": ("Radeon AI PRO R9700", "gfx1201", 32, 32),
     "rx-9070-xt": ("Radeon RX 9070 XT", "gfx1201", 16, 32),
 }
-CARDS = {key: Card("amd", f"AMD {row[0]}", row[1], row[2] * GIB) for key, row in _TABLE.items()}
-MULTIPROCESSORS = {CARDS[key].name: row[3] for key, row in _TABLE.items()}
+_UNIFIED = ("strix-point", "strix-halo")
+CARDS = {
+    key: Card("amd", f"AMD {name}", gfx, gib * GIB, units, is_unified=key in _UNIFIED)
+    for key, (name, gfx, gib, units) in _TABLE.items()
+}
 
 
 def spelling(name: str) -> str:
     """`AMD Radeon RX 7900 XTX` is `7900xtx`, and `gfx942:sramecc+` is `gfx942`."""
     return re.sub(r"amd|instinct|radeon|ai.?pro|rx|:.*|[\s._-]", "", name.lower())
+
+
+def driver_need(package: Path, card: Card, operators: Collection[str]) -> DriverNeed | None:
+    """ROCm builds hold a binary for each card, so the driver compiles nothing."""
+    return None
 
 
 def local_card() -> Card | None:
@@ -61,7 +69,7 @@ def _cards_of_this_machine() -> Iterator[Card | None]:
                 memory = _property(node / "mem_banks/0", "size_in_bytes")
                 alike = [card for card in CARDS.values() if card.capability == gfx]
                 card = min(alike, key=lambda card: abs(card.memory - memory), default=None)
-                yield card and replace(card, memory=memory or card.memory)
+                yield card and replace(card, memory=memory or card.memory, is_exact=bool(memory))
 
 
 def _property(folder: Path, name: str) -> int:

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from vmend.knowledge.cards import Card
-from vmend.rehearsal.worker.platforms.amd.cards import MULTIPROCESSORS
 from vmend.rehearsal.worker.platforms.nvidia import queries as cuda
 from vmend.rehearsal.worker.seams import after_import, answer, returning
 
@@ -27,7 +26,6 @@ def install(card: Card) -> None:
     shared = SHARED_MEMORY.get(card.capability, USUAL_SHARED_MEMORY)
     vars(torch.cuda.get_device_properties()).update(
         gcnArchName=card.capability,
-        multi_processor_count=MULTIPROCESSORS[card.name],
         warp_size=warp_size(card),
         shared_memory_per_block=shared,
         shared_memory_per_block_optin=shared,

@@ -9,7 +9,7 @@ import torch
 
 from vmend.knowledge.cards import Card
 from vmend.rehearsal.worker.platforms.nvidia.cards import sm_of
-from vmend.rehearsal.worker.platforms.nvidia.queries import MULTIPROCESSORS, Pretend, shared_memory
+from vmend.rehearsal.worker.platforms.nvidia.queries import Pretend, shared_memory
 from vmend.rehearsal.worker.seams import after_import, answer, returning, wrap
 
 
@@ -38,7 +38,7 @@ def _describe(device: Any, card: Card) -> None:
         index=0,
         name=card.name,
         is_ppu=False,
-        sm_count=MULTIPROCESSORS,
+        sm_count=card.multiprocessors,
         sm_major=sm_of(card) // 10,
         sm_minor=sm_of(card) % 10,
         sm_version=sm_of(card),

@@ -9,7 +9,7 @@ import torch
 
 from vmend.knowledge.cards import Card
 from vmend.rehearsal.worker.platforms.nvidia.cards import sm_of
-from vmend.rehearsal.worker.platforms.nvidia.queries import MULTIPROCESSORS, Pretend, shared_memory
+from vmend.rehearsal.worker.platforms.nvidia.queries import Pretend, shared_memory
 from vmend.rehearsal.worker.seams import after_import, answer, returning
 
 
@@ -26,7 +26,7 @@ def _triton(card: Card) -> None:
     import triton
     from triton.backends.compiler import GPUTarget
 
-    limits = {"max_shared_mem": shared_memory(card), "multiprocessor_count": MULTIPROCESSORS}
+    limits = {"max_shared_mem": shared_memory(card), "multiprocessor_count": card.multiprocessors}
     triton.backends.backends["nvidia"].driver.is_active = staticmethod(returning(True))
     triton.runtime.driver.set_active(
         Pretend(
@@ -47,6 +47,8 @@ class _NoKernels:
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         return returning(None)
+
+    __getitem__ = __getattr__
 
 
 def _flashinfer(core: Any) -> None:
@@ -72,4 +74,4 @@ def _deep_gemm(library: Any) -> None:
             setattr(library, name, returning(None))
         elif re.match(r"transform_sf_into|get_mn_major_tma_aligned_tensor", name):
             setattr(library, name, lambda sf, *args, **kwargs: sf)
-    answer(library, get_num_sms=MULTIPROCESSORS)
+    answer(library, get_num_sms=torch.cuda.get_device_properties().multi_processor_count)

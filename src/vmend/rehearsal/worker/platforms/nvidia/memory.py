@@ -9,14 +9,18 @@ from vmend.knowledge.cards import Card
 from vmend.rehearsal.worker.memory.allocator import MIB
 from vmend.rehearsal.worker.memory.card import MEMORY, FirstUse, GraphCosts
 from vmend.rehearsal.worker.platforms.nvidia.cards import sm_of
-from vmend.rehearsal.worker.platforms.nvidia.queries import Pretend
+from vmend.rehearsal.worker.platforms.nvidia.queries import Pretend, threads_per_multiprocessor
 from vmend.rehearsal.worker.seams import after_import, answer, returning
 from vmend.rehearsal.worker.tensors.storage import allocate, note, unobserved
+
+_THREADS_OF_H100 = 132 * 2048
 
 
 def install(card: Card) -> None:
     """The sizes were measured on an H100 with driver 580; docs/memory.md says how."""
-    MEMORY.outside["context"] = 518 * MIB
+    # Most of the context is a stack for each thread that can run at once.
+    scale = card.multiprocessors * threads_per_multiprocessor(card) / _THREADS_OF_H100
+    MEMORY.outside["context"] = int(518 * MIB * scale)
     workspace = 32 * MIB if sm_of(card) >= 90 else 8 * MIB + (128 << 10)  # torch's, for cuBLAS
     MEMORY.first_uses = {
         "kernel": FirstUse(outside=92 * MIB),

@@ -12,7 +12,6 @@ from vmend.rehearsal.worker.platforms.nvidia.cards import sm_of
 from vmend.rehearsal.worker.seams import after_import, answer
 
 CARD_COUNT = 72  # enough for any layout: how many cards the user has is not checked
-MULTIPROCESSORS = 132
 
 
 class Pretend:
@@ -57,7 +56,15 @@ class _Stream(Idle):
 
 def shared_memory(card: Card) -> int:
     """The shared memory per block, in bytes. vLLM chooses some kernels by it."""
-    return {75: 64, 80: 163, 90: 227, 100: 227, 103: 227}.get(sm_of(card), 99) << 10
+    return {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}.get(
+        sm_of(card), 99
+    ) << 10
+
+
+def threads_per_multiprocessor(card: Card) -> int:
+    return {75: 1024, 86: 1536, 87: 1536, 89: 1536, 110: 1536, 120: 1536, 121: 1536}.get(
+        sm_of(card), 2048
+    )
 
 
 def install(card: Card) -> None:
@@ -70,8 +77,8 @@ def install(card: Card) -> None:
         major=major,
         minor=minor,
         total_memory=card.memory,
-        multi_processor_count=MULTIPROCESSORS,
-        max_threads_per_multi_processor=2048,
+        multi_processor_count=card.multiprocessors,
+        max_threads_per_multi_processor=threads_per_multiprocessor(card),
         shared_memory_per_block_optin=shared_memory(card),
         shared_memory_per_multiprocessor=shared_memory(card) + 1024,
         L2_cache_size=50 << 20,

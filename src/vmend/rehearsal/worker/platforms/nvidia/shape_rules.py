@@ -1,11 +1,14 @@
-"""The shapes of what vLLM's compiled kernels return, where vLLM registers none."""
+"""What vLLM's compiled kernels return and which dtypes they take, where no Python says it."""
 
 from functools import partial
 from typing import Any
 
 import torch
 
-from vmend.rehearsal.worker.tensors.custom_ops import SHAPE_RULES
+from vmend.rehearsal.worker.tensors.custom_ops import DTYPES, SHAPE_RULES
+
+_HALF = torch.float16, torch.bfloat16
+_NARROW = *_HALF, torch.float8_e4m3fn, torch.int8
 
 
 def install() -> None:
@@ -14,10 +17,20 @@ def install() -> None:
             "_vllm_fa3_C::get_scheduler_metadata": _schedule,
             "_moe_C::grouped_topk": _route,
             "_moe_C::moe_wna16_gemm": lambda inputs, output, *rest: output,
+            "_moe_C::moe_wna16_marlin_gemm": lambda inputs, output, *rest: output,
             "_C::weak_ref_tensor": lambda tensor: tensor,
             "_flashmla_extension_C::get_mla_decoding_metadata_dense_fp8": _tile,
             "_vllm_fa2_C::varlen_fwd": partial(_attend, 3),
             "_vllm_fa3_C::fwd": partial(_attend, 6),
+        }
+    )
+    DTYPES.update(
+        {
+            "_C::machete_prepack_B": (1, _NARROW),
+            "_C::marlin_gemm": (0, _NARROW),
+            "_moe_C::moe_wna16_marlin_gemm": (0, _NARROW),
+            "_C::cutlass_scaled_mm": (0, _HALF),
+            "_C::cutlass_scaled_fp4_mm": (0, _HALF),
         }
     )
 
