@@ -9,7 +9,9 @@ from file_rules import subject
 from vmend.installs import Install
 from vmend.rehearsal.protocol import Failure, Ledger, Model, Parallelism, Parameter
 from vmend.report import Stage, codes
+from vmend.rules.context import Context
 from vmend.rules.diagnosis import diagnose
+from vmend.rules.signatures import finding_of
 from vmend.rules.stages import REHEARSED
 
 NORM = "model.layers.0.input_layernorm.weight"
@@ -90,6 +92,7 @@ def test_an_exception_is_told_by_its_signs(case, failure, code, command):
 
     assert (finding.code, finding.effect) == (code, "crashes")
     assert [*finding.remedies[0].command[5:]] == command
+    assert finding_of(raised, Context()).code == code
 
 
 def test_the_rehearsal_overrules_a_guess_but_not_a_value(case):

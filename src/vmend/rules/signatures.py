@@ -7,11 +7,12 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from vmend.knowledge.releases import parse_release, working_transformers
 from vmend.rehearsal.protocol import Failure
 from vmend.report import Remedy, Role, Stage, Typed, codes
+from vmend.rules.context import Context, Match
 from vmend.rules.quoting import first_sentence, quoted, where
 from vmend.rules.subject import Subject
 from vmend.wording import first_of
@@ -39,21 +40,21 @@ def findings_from(failures: Iterable[Failure], subject: Subject) -> list[Typed]:
     causes: dict[Any, list[Failure]] = defaultdict(list)
     for failure in failures:
         causes[failure.role, failure.stage, failure.kind, failure.site].append(failure)
-    return [_finding(alike, subject) for alike in causes.values()]
+    return [_finding(alike, Context.of(subject)) for alike in causes.values()]
 
 
-class Match(NamedTuple):
-    finding: Typed
-    quote: str = ""  # appended to the note that says where vLLM stops
+def finding_of(failure: Failure, context: Context) -> Typed:
+    """The finding for one exception, of a rehearsal or of a log."""
+    return _finding([failure], context)
 
 
-def _finding(alike: list[Failure], subject: Subject) -> Typed:
+def _finding(alike: list[Failure], context: Context) -> Typed:
     failure = alike[0]
-    finding, quote = next(filter(None, (each(failure, subject) for each in _SIGNATURES)))
+    finding, quote = next(filter(None, (each(failure, context) for each in _SIGNATURES)))
     doing = _DOING[failure.stage].format(role="model" if failure.role == "target" else "drafter")
     notes = [
         *finding.notes,
-        f"vLLM {subject.version} stops at {where(failure)} as it {doing}{quote}",
+        f"{context.vllm} stops at {where(failure)} as it {doing}{quote}",
     ]
     modules = list(dict.fromkeys(each.module for each in alike if each.module))
     if modules and not isinstance(finding, codes.PoolingPlaceholder):
@@ -69,14 +70,14 @@ def _finding(alike: list[Failure], subject: Subject) -> Typed:
     )
 
 
-def _rejected_flags(failure: Failure, subject: Subject) -> Match | None:
+def _rejected_flags(failure: Failure, context: Context) -> Match | None:
     if failure.kind != "FlagsRejectedError":
         return None
     message = f"vLLM rejects the flags: {quoted(failure)}"
     return Match(codes.FlagsRejected(message, fault="flag"))
 
 
-def _remote_code(failure: Failure, subject: Subject) -> Match | None:
+def _remote_code(failure: Failure, context: Context) -> Match | None:
     if "trust_remote_code=True" not in failure.text or "custom code" not in failure.text:
         return None
     return Match(
@@ -88,7 +89,7 @@ def _remote_code(failure: Failure, subject: Subject) -> Match | None:
     )
 
 
-def _missing_package(failure: Failure, subject: Subject) -> Match | None:
+def _missing_package(failure: Failure, context: Context) -> Match | None:
     hint = _INSTALL_HINT.search(failure.text)
     module = (failure.missing_module or "").partition(".")[0]
     package = hint[1] if hint else module
@@ -97,7 +98,7 @@ def _missing_package(failure: Failure, subject: Subject) -> Match | None:
     if {module, package} & {"vllm", "torch", "transformers"}:
         return None  # installed, but in an incompatible version
     # Import and package names can differ, so suggest a command only if vLLM's error does.
-    command = (*_installer(subject), package) if hint else ()
+    command = (*context.installer, package) if hint else ()
     return Match(
         codes.PackageMissing(
             f"vLLM needs {package} for this model, and its environment lacks it",
@@ -108,7 +109,7 @@ def _missing_package(failure: Failure, subject: Subject) -> Match | None:
     )
 
 
-def _incompatible_package(failure: Failure, subject: Subject) -> Match | None:
+def _incompatible_package(failure: Failure, context: Context) -> Match | None:
     in_processor = _RUNS_THE_PROCESSOR.search(failure.frames[-1] if failure.frames else "")
     config_moved = failure.package == "transformers" and "per-layer attribute" in failure.text
     if not (failure.unimportable or config_moved) and not (
@@ -117,9 +118,9 @@ def _incompatible_package(failure: Failure, subject: Subject) -> Match | None:
         return None
     remedies: tuple[Remedy, ...] = ()
     about_transformers = in_processor or "transformers" in failure.package + failure.text
-    release = parse_release(subject.version)
+    release = parse_release(context.version)
     if about_transformers and release and (bound := working_transformers(release)):
-        command = (*_installer(subject), bound)
+        command = (*context.installer, bound)
         remedies = (
             Remedy("package", "install a transformers that this release works with", command),
         )
@@ -127,7 +128,7 @@ def _incompatible_package(failure: Failure, subject: Subject) -> Match | None:
     package = "the transformers" if about_transformers else other or "a package"
     return Match(
         codes.PackageIncompatible(
-            f"vLLM {subject.version} cannot use {package} in its environment for this model",
+            f"{context.vllm} cannot use {package} in its environment for this model",
             fault="environment",
             remedies=remedies or (_UPGRADE,),
         ),
@@ -135,7 +136,7 @@ def _incompatible_package(failure: Failure, subject: Subject) -> Match | None:
     )
 
 
-def _missing_processor(failure: Failure, subject: Subject) -> Match | None:
+def _missing_processor(failure: Failure, context: Context) -> Match | None:
     if not re.search(r"Can't load (\w+ ){0,2}(processor|extractor) for", failure.text):
         return None
     return Match(
@@ -146,7 +147,7 @@ def _missing_processor(failure: Failure, subject: Subject) -> Match | None:
     )
 
 
-def _missing_setting(failure: Failure, subject: Subject) -> Match | None:
+def _missing_setting(failure: Failure, context: Context) -> Match | None:
     lacking = re.match(r"'\w+Config' object has no attribute '(\w+)'", failure.text)
     if (
         not lacking
@@ -162,7 +163,7 @@ def _missing_setting(failure: Failure, subject: Subject) -> Match | None:
     )
 
 
-def _placeholder(failure: Failure, subject: Subject) -> Match | None:
+def _placeholder(failure: Failure, context: Context) -> Match | None:
     if failure.module_type != "StageMissingLayer" or not failure.module:
         return None
     name = failure.module.rpartition(".")[2]
@@ -181,8 +182,9 @@ def _placeholder(failure: Failure, subject: Subject) -> Match | None:
     )
 
 
-def _raw_weight(failure: Failure, subject: Subject) -> Match | None:
-    if failure.role != "drafter" or not subject.checkpoint_of("drafter").quantization:
+def _raw_weight(failure: Failure, context: Context) -> Match | None:
+    drafter = context.checkpoint_of("drafter")
+    if drafter and (failure.role != "drafter" or not drafter.quantization):
         return None
     about_weight = re.search(r"attribute 'weight'|mat1 and mat2|reduction dim", failure.text)
     if not about_weight or not _SLICES_RAW_WEIGHTS.search(failure.site):
@@ -197,7 +199,7 @@ def _raw_weight(failure: Failure, subject: Subject) -> Match | None:
     )
 
 
-def _misfit_drafter(failure: Failure, subject: Subject) -> Match | None:
+def _misfit_drafter(failure: Failure, context: Context) -> Match | None:
     if (failure.role, failure.stage) != ("drafter", Stage.FORWARD) or not _SIZES_DIFFER.search(
         failure.text
     ):
@@ -213,13 +215,14 @@ def _misfit_drafter(failure: Failure, subject: Subject) -> Match | None:
     )
 
 
-def _no_kernel(failure: Failure, subject: Subject) -> Match | None:
+def _no_kernel(failure: Failure, context: Context) -> Match | None:
     too_old = "inimum capability" in failure.text or "compute capability" in failure.text
     if not too_old and not _CHOOSES_A_KERNEL.search(failure.frames[-1] if failure.frames else ""):
         return None
+    card = context.card.capability if context.card else "this card"
     return Match(
         codes.NoKernel(
-            f"vLLM has no kernel for this model on {subject.card.capability}",
+            f"vLLM has no kernel for this model on {card}",
             fault="checkpoint"
             if re.search("divisible|multiple of", failure.text)
             else "environment",
@@ -229,7 +232,7 @@ def _no_kernel(failure: Failure, subject: Subject) -> Match | None:
     )
 
 
-def _rejected_config(failure: Failure, subject: Subject) -> Match | None:
+def _rejected_config(failure: Failure, context: Context) -> Match | None:
     if failure.stage != Stage.CONFIG:
         return None
     return Match(
@@ -237,7 +240,7 @@ def _rejected_config(failure: Failure, subject: Subject) -> Match | None:
     )
 
 
-def _engine_error(failure: Failure, subject: Subject) -> Match:
+def _engine_error(failure: Failure, context: Context) -> Match:
     # vLLM raises these types on purpose, to reject input. Any other type is unintended.
     deliberate = ("ValueError", "AssertionError", "NotImplementedError", "RuntimeError", "OSError")
     text = f"{failure.kind}: {quoted(failure)}" if failure.text else quoted(failure)
@@ -275,11 +278,7 @@ def _engine_error_kind(failure: Failure) -> type[codes.EngineError]:
     )
 
 
-def _installer(subject: Subject) -> tuple[str, ...]:
-    return subject.vllm.installer if subject.vllm else ("pip", "install")
-
-
-_SIGNATURES: tuple[Callable[[Failure, Subject], Match | None], ...] = (
+_SIGNATURES: tuple[Callable[[Failure, Context], Match | None], ...] = (
     _rejected_flags,
     _remote_code,
     _missing_package,
