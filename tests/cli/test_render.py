@@ -49,7 +49,7 @@ error[precision-mismatch]: vLLM builds 2 drafter weights as NVFP4, but the
    | found         BF16 [384, 256]
    = config.json lists them under `exclude_modules`, but vLLM reads `ignore`
      there
-   = help: exclude them
+   = help (untested): exclude them
        vmend fix './my model' -sc '{"method":"mtp"}'
 
 warning[bad-scale]: a scale is tiny

@@ -134,7 +134,8 @@ def _print_note(note: str) -> None:
 
 
 def _print_remedy(remedy: Remedy) -> None:
-    say_wrapped([_NOTE, Styled("help", "cyan"), ": "], remedy.description, indent="     ")
+    label = Styled("help" if remedy.tested else "help (untested)", "cyan")
+    say_wrapped([_NOTE, label, ": "], remedy.description, indent="     ")
     if remedy.command:
         say("       ", Styled(str(Command(remedy.command)), "bold"))
 

@@ -20,10 +20,15 @@ class Remedy:
     description: str
     command: tuple[str, ...] = ()
     patch: str | None = None  # the catalogue entry, for kind "patch"
+    tested: bool = False  # whether a trial with this remedy no longer had the finding
+    # For kind "flag": each flag's full name and new value. True is a switch; None leaves it out.
+    flags: tuple[tuple[str, str | bool | None], ...] = ()
+    release: str | None = None  # the first that cures the finding, for kind "upgrade"
 
     def to_dict(self) -> dict[str, Any]:
         document = {"kind": self.kind, "description": self.description, "command": [*self.command]}
-        return {**document, "patch": self.patch} if self.patch else document
+        of_its_kind = {"patch": self.patch, "flags": dict(self.flags), "release": self.release}
+        return {**document, "tested": self.tested, **{k: v for k, v in of_its_kind.items() if v}}
 
 
 @dataclass(frozen=True)

@@ -48,12 +48,18 @@ def _blame_the_split(checker: Checker, subject: Subject, findings: list[Finding]
 
     if not (caused := cured_by(1)):
         return findings
-    sizes = ", ".join(str(n) for n in _SPLITS if n != size and cured_by(n) == caused)
-    remedies = [Remedy("flag", f"use a --tensor-parallel-size that was rehearsed to work: {sizes}")]
+    sizes = [n for n in _SPLITS if n != size and cured_by(n) == caused]
+    advice = (
+        f"use a --tensor-parallel-size that was rehearsed to work: {', '.join(map(str, sizes))}"
+    )
+    nearest = str(min(sizes, key=lambda n: (n > size, abs(n - size))))
+    remedies = [Remedy("flag", advice, tested=True, flags=(("tensor-parallel-size", nearest),))]
     has_experts = any(layer.is_experts for layer in subject.target.layers)
     splits_experts = has_experts and not subject.flags.get("enable-expert-parallel")
     if splits_experts and cured_by(size, "enable-expert-parallel") == caused:
-        remedies.append(Remedy("flag", "add --enable-expert-parallel, which keeps experts whole"))
+        advice = "add --enable-expert-parallel, which keeps experts whole"
+        switch = ("enable-expert-parallel", True)
+        remedies.append(Remedy("flag", advice, tested=True, flags=(switch,)))
     split = _split_finding(caused, size, bool(subject.target.quantization), remedies)
     return [split, *(each for each in findings if each not in caused)]
 
@@ -143,4 +149,5 @@ def _blame_the_kernel_flags(
 
 
 def _leave_out(names: Sequence[str]) -> Remedy:
-    return Remedy("flag", f"leave out {' and '.join(f'--{name}' for name in names)}")
+    advice = f"leave out {' and '.join(f'--{name}' for name in names)}"
+    return Remedy("flag", advice, tested=True, flags=tuple((name, None) for name in names))

@@ -94,7 +94,8 @@ def hide_secrets(report: Report, command: Command) -> Report:
 
     def hidden_remedy(remedy: Remedy) -> Remedy:
         words = Command(remedy.command).shown
-        return replace(remedy, description=hide(remedy.description), command=words)
+        flags = tuple((n, hide(v) if isinstance(v, str) else v) for n, v in remedy.flags)
+        return replace(remedy, description=hide(remedy.description), command=words, flags=flags)
 
     def hidden(finding: Finding) -> Finding:
         return replace(

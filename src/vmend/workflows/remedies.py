@@ -24,10 +24,22 @@ def with_causes_and_cures(
         # Start importing the patched vLLM now: the file findings tell which patches will be tried.
         with suppress(RefusedError):
             checker.import_ahead(subject.deployment, likely)
-    findings = find_causes(checker, subject)
+    findings = [with_flags_tried(checker, subject, f) for f in find_causes(checker, subject)]
     if offer_patches:
         findings = _with_patches_offered(checker, subject, findings)
     return [*findings, *runtime_faults(subject)]
+
+
+def with_flags_tried(checker: Checker, subject: Subject, finding: Finding) -> Finding:
+    """Rehearse each remedy that has `flags`, and keep it only if it cures the finding."""
+
+    def tried(remedy: Remedy) -> Remedy | None:
+        if remedy.tested or not remedy.flags:
+            return remedy
+        trial = checker.try_flags(subject, f"Trying to {remedy.description}", dict(remedy.flags))
+        return replace(remedy, tested=True) if trial.cures(finding) and not trial.harm else None
+
+    return replace(finding, remedies=tuple(filter(None, map(tried, finding.remedies))))
 
 
 def _with_patches_offered(
@@ -60,4 +72,4 @@ def _patch_remedies(
     command = ("vmend", "serve", model, *options, *patches, *deployment.args)
     for name in names:
         description = f"leave the files as they are, and serve with the patch {name}"
-        yield Remedy("patch", description, command, patch=name)
+        yield Remedy("patch", description, command, patch=name, tested=True)
