@@ -181,7 +181,8 @@ class Ledger:
     weight_bytes: int = 0
     memory: MemoryUse | None = None
     kernels: list[KernelUse] = field(default_factory=list)
-    operators: list[str] = field(default_factory=list)  # the compiled ones that vLLM called
+    # The compiled operators that vLLM called, each with the stage of its first call.
+    operators: dict[str, Stage] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)  # what the rehearsal skipped, and why
     lost: str | None = None  # why the process ended early, if it did
     log: str = ""

@@ -12,7 +12,6 @@ from vmend.rehearsal.worker.steps.engine import start_engine
 from vmend.rehearsal.worker.steps.load import load
 from vmend.rehearsal.worker.steps.requests import send_requests
 from vmend.rehearsal.worker.steps.run import Run, StoppedError
-from vmend.rehearsal.worker.tensors.custom_ops import CALLED
 from vmend.report import Stage
 
 # Each step, with the stages that it goes through. Where vLLM goes through several in one call,
@@ -45,8 +44,7 @@ def rehearse(request: Request, save: Callable[[Ledger], None]) -> None:
         failure = blame.describe(error, ledger.stage, _role(error, run.watcher, ledger.stage))
         failure.ours &= not isinstance(error, FlagsRejectedError)
         ledger.failures.append(failure)
-    ledger.operators = sorted(CALLED)
-    save(ledger)
+    run.enter(ledger.stage)
 
 
 def _role(error: BaseException, watcher: Watcher | None, stage: Stage) -> str:

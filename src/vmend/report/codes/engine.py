@@ -56,19 +56,16 @@ class CacheRejected(Typed, code="kv-cache-rejected"):
     """vLLM cannot lay the KV cache out as the flags ask."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class BlockExceedsBatch(CacheRejected):
-    """In Mamba's align mode, a block must fit into one step."""
-
-    block_size: int = 0
-
-
 class GraphsRejected(Typed, code="graphs-rejected"):
     """vLLM cannot capture CUDA graphs as the flags ask."""
 
 
 class RuntimeFault(Typed, code="runtime-fault"):
     """A known fault of vLLM that shows only while it serves requests."""
+
+
+class ImageKillsDrafter(RuntimeFault):
+    """The drafter's mask of image tokens has another length than its unpadded batch."""
 
 
 class NotRehearsed(Typed, code="not-rehearsed"):

@@ -1,13 +1,15 @@
 """How much KV cache one request takes, by vLLM's own function for it."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from vmend.rehearsal.worker.seams import locate, module, wrap
+from vmend.rehearsal.worker.seams import locate, member, module, wrap
 
 _NEED = "_max_memory_usage_bytes_from_groups"
+_CHECK = "_check_enough_kv_cache_memory"
 _HOMES = ("vllm.v1.core.kv_cache_planning", "vllm.v1.core.kv_cache_utils")
 _PLENTY = 1 << 46
 _SHORTEST, _STEP = 128, 1.25
@@ -17,7 +19,11 @@ class Needs:
     def __init__(self, config: Any) -> None:
         self._model = config.model_config
         self._need: Callable[[], int] | None = None
-        wrap(module(locate(_NEED, *_HOMES).__module__), _NEED, self._remember)
+        self.available: int | None = None  # what vLLM last compared that need with
+        home = module(locate(_NEED, *_HOMES).__module__)
+        wrap(home, _NEED, self._remember)
+        signature = inspect.signature(member(home, _CHECK))
+        wrap(home, _CHECK, partial(self._compare, signature))
         wrap(module("vllm.v1.engine.core"), "get_kv_cache_configs", self._size)
 
     def by_length(self) -> list[list[int]]:
@@ -35,6 +41,10 @@ class Needs:
     def _remember(self, need: Any, *args: Any) -> Any:
         self._need = partial(need, *args)
         return need(*args)
+
+    def _compare(self, signature: inspect.Signature, check: Any, *args: Any, **kwargs: Any) -> None:
+        self.available = int(signature.bind(*args, **kwargs).arguments["available_memory"])
+        check(*args, **kwargs)
 
     def _size(self, get_configs: Any, config: Any, layers: Any, available: Any, *rest: Any) -> Any:
         try:

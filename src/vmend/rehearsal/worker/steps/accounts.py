@@ -34,7 +34,9 @@ class Accounts:
         use.is_compiled = bool(config.compilation_config.mode)
         use.most_needed, use.all_graph_bytes = MEMORY.most_needed, self._graphs.nbytes
         use.needs = self._needs.by_length()
-        use.is_fixed |= cache.num_gpu_blocks_override is not None
+        if cache.num_gpu_blocks_override is not None and self._needs.available is not None:
+            use.budget_bytes += self._needs.available - use.kv_bytes
+            use.kv_bytes, use.is_fixed = self._needs.available, True
         self._run.ledger.memory = use if Stage.FORWARD in self._run.ledger.finished else None
 
     def _profile(self, profile_run: Any, *args: Any, **kwargs: Any) -> None:

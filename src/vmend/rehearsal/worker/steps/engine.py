@@ -14,6 +14,8 @@ from vmend.rehearsal.worker.steps.accounts import Accounts
 from vmend.rehearsal.worker.steps.run import Run, StoppedError
 from vmend.report import Stage
 
+_FEWEST_BLOCKS = 1 << 15
+
 
 def start_engine(run: Run) -> None:
     Reads.are_made_up = True
@@ -46,6 +48,7 @@ def start_engine(run: Run) -> None:
     wrap(runner, "profile_run", profile)
     wrap(worker, "compile_or_warm_up_model", warm_up)
     wrap(module("vllm.v1.engine.core"), "StructuredOutputManager", _without_tokenizer)
+    _keep_the_block_pool_small(run.config)
     run.enter(Stage.KV_CACHE)
     try:
         run.core = locate("EngineCore", "vllm.v1.engine.core")(
@@ -60,6 +63,16 @@ def start_engine(run: Run) -> None:
 def _stop_after_a_failed_load(run: Run) -> None:
     if run.ledger.failures:
         raise StoppedError
+
+
+def _keep_the_block_pool_small(config: Any) -> None:
+    """The scheduler has an object for each block, and a small model on a large card has millions."""
+    enough = max(_FEWEST_BLOCKS, 4 * config.scheduler_config.max_num_batched_tokens)
+
+    def create(init: Any, pool: Any, num_gpu_blocks: int, *args: Any, **kwargs: Any) -> None:
+        init(pool, min(num_gpu_blocks, enough), *args, **kwargs)
+
+    wrap(locate("BlockPool", "vllm.v1.core.block_pool"), "__init__", create)
 
 
 def _without_tokenizer(manager: Any, config: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 from vmend.rehearsal.protocol import Ledger, Request
 from vmend.rehearsal.worker.loader.watching import Watcher
+from vmend.rehearsal.worker.tensors.custom_ops import CALLED
 from vmend.report import Stage
 
 
@@ -32,6 +33,7 @@ class Run:
 
     def enter(self, stage: Stage) -> None:
         """Saves the ledger, so that a crash loses only the stage under way."""
+        self.ledger.operators = dict.fromkeys(sorted(CALLED), self.ledger.stage) | self.ledger.operators
         self.ledger.stage = stage
         self.save(self.ledger)
 

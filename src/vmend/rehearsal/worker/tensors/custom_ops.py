@@ -56,10 +56,8 @@ def run(mode: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _check_dtype(name: str, args: tuple[Any, ...]) -> None:
     position, allowed = DTYPES[name]
-    if position < len(args) and (given := getattr(args[position], "dtype", args[position])) not in (
-        None,
-        *allowed,
-    ):
+    given = getattr(args[position], "dtype", args[position]) if position < len(args) else None
+    if given not in (None, *allowed):
         names = ", ".join(map(str, allowed))
         raise RuntimeError(f"the kernel {name} is not built for {given}, only for {names}")
 

@@ -17,6 +17,7 @@ def install(card: Card) -> None:
     _triton(card)
     after_import("flashinfer.jit.core", _flashinfer)
     after_import("flashinfer", _generate_no_sources)
+    after_import("flashinfer.sampling", lambda home: answer(home, get_seed_and_offset=(0, 0)))
     after_import("cutlass.cute", lambda cute: answer(cute, compile=returning(None)))
     after_import("deep_gemm", _deep_gemm)
     after_import("vllm.third_party.deep_gemm", _deep_gemm)

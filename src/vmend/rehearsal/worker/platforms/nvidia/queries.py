@@ -12,6 +12,8 @@ from vmend.rehearsal.worker.platforms.nvidia.cards import sm_of
 from vmend.rehearsal.worker.seams import after_import, answer
 
 CARD_COUNT = 72  # enough for any layout: how many cards the user has is not checked
+_SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}
+_THREADS = {75: 1024, 86: 1536, 87: 1536, 89: 1536, 110: 1536, 120: 1536, 121: 1536}
 
 
 class Pretend:
@@ -56,15 +58,11 @@ class _Stream(Idle):
 
 def shared_memory(card: Card) -> int:
     """The shared memory per block, in bytes. vLLM chooses some kernels by it."""
-    return {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}.get(
-        sm_of(card), 99
-    ) << 10
+    return _SHARED_KIB.get(sm_of(card), 99) << 10
 
 
 def threads_per_multiprocessor(card: Card) -> int:
-    return {75: 1024, 86: 1536, 87: 1536, 89: 1536, 110: 1536, 120: 1536, 121: 1536}.get(
-        sm_of(card), 2048
-    )
+    return _THREADS.get(sm_of(card), 2048)
 
 
 def install(card: Card) -> None:
@@ -112,6 +110,7 @@ def install(card: Card) -> None:
     torch.cuda.CUDAGraph = torch.cuda.graph = Idle
     torch.cuda.device = torch.accelerator.device_index = Idle
     answer(torch.Tensor, record_stream=None)
+    answer(torch._C, _cuda_getCurrentRawStream=0)
     after_import("vllm.third_party.pynvml", lambda nvml: _answer_nvml(nvml, card))
 
 

@@ -1,0 +1,180 @@
+"""The signatures of what vLLM refuses after the weights have loaded, and of its compiled kernels."""
+
+import re
+
+from vmend.knowledge.cards import GIB
+from vmend.rehearsal.protocol import Failure
+from vmend.report import Remedy, Stage, Typed, codes
+from vmend.rules.context import Context, Match
+from vmend.rules.quoting import first_sentence, quoted
+
+_NUMBER = r"(\d+(?:\.\d+)?)"
+_ONE_REQUEST = re.compile(
+    rf"To serve at least one request with the model'?s'?s? max seq len \((\d+)\), \({_NUMBER} GiB"
+    rf".*?available KV cache memory \({_NUMBER} GiB",
+    re.DOTALL,
+)
+_NO_ROOM = re.compile(
+    "No available memory for the cache blocks|Cannot auto-fit max_model_len"
+    "|larger than the maximum number of tokens that can be stored in KV cache"
+)
+_MAMBA_BLOCKS = re.compile(r"max_num_seqs \((\d+)\) exceeds available Mamba cache blocks \((\d+)\)")
+_NOT_FREE = re.compile(
+    rf"Free memory on device .*?\({_NUMBER}/{_NUMBER} GiB\) on startup is less than"
+    rf".*?, {_NUMBER} GiB\)"
+)
+_OUT_OF_MEMORY = re.compile(r"(CUDA|HIP)( error:)? out of memory", re.IGNORECASE)
+_BLOCK_IN_A_STEP = re.compile(r"block_size \((\d+)\) must be <= max_num_batched_tokens \((\d+)\)")
+# What vLLM says, and the flags that can cause it.
+_LAYOUTS = {
+    "Hybrid KV cache manager is disabled|Failed to promote local KV cache specs": (
+        "disable-hybrid-kv-cache-manager",
+        "kv-transfer-config",
+        "kv-offloading-size",
+        "kv-events-config",
+    ),
+    "No common block size|kernel blocks, which packed": ("block-size", "attention-backend"),
+    "page size is not divisible|cannot express this model's mixed page sizes": (
+        "kv-cache-dtype",
+        "kv-cache-dtype-skip-layers",
+        "block-size",
+        "mamba-block-size",
+    ),
+    "Invalid hash_block_size": ("hash-block-size", "block-size", "mamba-block-size"),
+    "Invalid prefix_match_unit": ("prefix-match-unit",),
+    "(?i)prefix_cache_retention_interval": ("prefix-cache-retention-interval",),
+    "multiple block sizes do not support context parallelism": (
+        "decode-context-parallel-size",
+        "prefill-context-parallel-size",
+    ),
+    "which the extensible KV cache cannot use": ("kv-transfer-config",),
+}
+_GRAPHS = re.compile(
+    r"CUDAGraphMode\.\w+ is not supported|No valid cudagraph sizes|Can't determine cudagraph shapes"
+    r"|must be values that won't be changed by cudagraph padding|piecewise CUDA graphs .* unavailable"
+)
+_GRAPH_FLAGS = ("compilation-config", "cudagraph-capture-sizes", "max-cudagraph-capture-size")
+_DRIVER = re.compile(
+    "PTX was compiled with an unsupported toolchain|cudaErrorUnsupportedPtxVersion"
+    "|NVIDIA driver on your system is too old|driver version is insufficient for CUDA runtime"
+)
+_DTYPE = re.compile(
+    r"the kernel \S+ is not built for torch\.(\w+)|is not implemented for\s+a_?type\s*=\s*(\w+)"
+)
+
+
+def engine_refusal(failure: Failure, context: Context) -> Match | None:
+    for signature in (_shortage, _layout, _graphs, _kernel, _dies_of_an_image):
+        if match := signature(failure, context):
+            return match
+    return None
+
+
+def _shortage(failure: Failure, context: Context) -> Match | None:
+    """A check replaces these messages with its own figures. A log has only vLLM's."""
+    text = failure.text
+    finding: Typed
+    if found := _ONE_REQUEST.search(text):
+        finding = codes.CacheTooSmall(
+            f"one request of {int(found[1]):,} tokens needs {found[2]} GiB of KV cache, "
+            f"and {found[3]} GiB is left for it",
+            fault="flag",
+        )
+    elif _NO_ROOM.search(text):
+        finding = codes.CacheTooSmall("too little memory is left for the KV cache", fault="flag")
+    elif found := _MAMBA_BLOCKS.search(text):
+        sequences, blocks = int(found[1]), int(found[2])
+        finding = codes.TooFewMambaBlocks(
+            f"CUDA graphs need a Mamba block for each of {sequences:,} sequences, "
+            f"and the cache has {blocks:,}",
+            fault="flag",
+            blocks=blocks,
+            sequences=sequences,
+        )
+    elif found := _NOT_FREE.search(text):
+        finding = codes.BudgetNotFree(
+            f"vLLM is told to use {found[3]} GiB, and {found[1]} of the card's {found[2]} GiB "
+            "is free when it starts",
+            fault="flag",
+            lacking_bytes=int((float(found[3]) - float(found[1])) * GIB),
+        )
+    elif _OUT_OF_MEMORY.search(text) and failure.stage < Stage.FORWARD:
+        finding = codes.TooBigForCard("the card runs out of memory for the weights", fault="flag")
+    elif _OUT_OF_MEMORY.search(text):
+        finding = codes.OutOfMemory("the card runs out of memory", fault="flag")
+    else:
+        return None
+    return Match(finding, f", with {first_sentence(failure)}")
+
+
+def _layout(failure: Failure, context: Context) -> Match | None:
+    if found := _BLOCK_IN_A_STEP.search(failure.text):
+        block, batch = int(found[1]), int(found[2])
+        enough = str(1 << (block - 1).bit_length())
+        return Match(
+            codes.CacheRejected(
+                f"with prefix caching, a Mamba block of {block:,} tokens must fit into one step, "
+                f"and --max-num-batched-tokens is {batch:,}",
+                fault="flag",
+                remedies=(Remedy.of_flags({"max-num-batched-tokens": enough}),),
+            )
+        )
+    for words, flags in _LAYOUTS.items():
+        if re.search(words, failure.text):
+            remedies = _leave_out(flags, context)
+            message = f"vLLM cannot lay out the KV cache: {quoted(failure)}"
+            return Match(
+                codes.CacheRejected(message, fault="flag" if remedies else "vllm", remedies=remedies)
+            )
+    return None
+
+
+def _graphs(failure: Failure, context: Context) -> Match | None:
+    if not _GRAPHS.search(failure.text):
+        return None
+    return Match(
+        codes.GraphsRejected(
+            f"vLLM cannot capture its CUDA graphs: {quoted(failure)}",
+            fault="flag",
+            remedies=(*_leave_out(_GRAPH_FLAGS, context), Remedy.of_flags({"enforce-eager": True})),
+        )
+    )
+
+
+def _kernel(failure: Failure, context: Context) -> Match | None:
+    if _DRIVER.search(failure.text):
+        finding = codes.DriverTooOld(
+            "the driver is older than the CUDA that this vLLM was built with",
+            fault="environment",
+            remedies=(Remedy("package", "upgrade the driver, or use a build for an older CUDA"),),
+        )
+        return Match(finding, f", with {first_sentence(failure)}")
+    if found := _DTYPE.search(failure.text):
+        dtype = found[1] or {"Float": "float32"}.get(found[2], found[2])
+        return Match(
+            codes.DtypeRefused(
+                f"a kernel that vLLM chose for this model is not built for {dtype}", fault="flag"
+            ),
+            f": {quoted(failure)}",
+        )
+    return None
+
+
+def _dies_of_an_image(failure: Failure, context: Context) -> Match | None:
+    in_the_drafter = any("spec_decode/" in frame for frame in failure.frames)
+    merges = any(frame.endswith("multimodal_embeddings") for frame in failure.frames)
+    if not (in_the_drafter and merges and "shape of the mask" in failure.text):
+        return None
+    return Match(
+        codes.ImageKillsDrafter(
+            "with disable_padded_drafter_batch, vLLM's V1 model runner dies when an image "
+            "arrives while another request decodes",
+            fault="vllm",
+        ),
+        f", with {first_sentence(failure)}",
+    )
+
+
+def _leave_out(flags: tuple[str, ...], context: Context) -> tuple[Remedy, ...]:
+    given = (name for name in flags if context.flags.get(name) is not None)
+    return tuple(Remedy.of_flags({name: None}) for name in given)
