@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
@@ -24,6 +25,16 @@ class Remedy:
     # For kind "flag": each flag's full name and new value. True is a switch; None leaves it out.
     flags: tuple[tuple[str, str | bool | None], ...] = ()
     release: str | None = None  # the first that cures the finding, for kind "upgrade"
+
+    @classmethod
+    def of_flags(cls, flags: Mapping[str, str | bool | None], tested: bool = False) -> Remedy:
+        def advice(name: str, value: str | bool | None) -> str:
+            if value is None:
+                return f"leave out --{name}"
+            return f"add --{name}" if value is True else f"set --{name} {value}"
+
+        description = " and ".join(advice(*each) for each in flags.items())
+        return cls("flag", description, tested=tested, flags=tuple(flags.items()))
 
     def to_dict(self) -> dict[str, Any]:
         document = {"kind": self.kind, "description": self.description, "command": [*self.command]}

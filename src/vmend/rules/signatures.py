@@ -13,6 +13,7 @@ from vmend.knowledge.releases import parse_release, working_transformers
 from vmend.rehearsal.protocol import Failure
 from vmend.report import Remedy, Role, Stage, Typed, codes
 from vmend.rules.context import Context, Match
+from vmend.rules.engine_refusals import engine_refusal
 from vmend.rules.quoting import first_sentence, quoted, where
 from vmend.rules.subject import Subject
 from vmend.wording import first_of
@@ -287,6 +288,7 @@ _SIGNATURES: tuple[Callable[[Failure, Context], Match | None], ...] = (
     _missing_setting,
     _placeholder,
     _raw_weight,
+    engine_refusal,
     _misfit_drafter,
     _no_kernel,
     _rejected_config,
