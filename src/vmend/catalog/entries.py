@@ -8,14 +8,14 @@ from typing import Protocol
 
 from vmend import catalog
 from vmend.patching import judge, load_patches
-from vmend.report import Finding, Remedy, Typed, codes
+from vmend.report import Finding, Remedy, Report, Stage, Typed, codes
 from vmend.rules.subject import Subject
 
 
 class Condition(Protocol):
     """What an entry's `__init__.py` defines.
 
-    An entry for a fault that no rehearsal reaches also defines RUNTIME_FAULT, the warning's text.
+    An entry for a fault that only a request shows also defines RUNTIME_FAULT, a warning's text.
     """
 
     def may_cure(self, finding: Finding, subject: Subject) -> bool:
@@ -63,8 +63,10 @@ def _state(name: str, subject: Subject) -> str:
     return judge(load_patches([*subject.patches, name]), subject.vllm.package)[-1].state
 
 
-def runtime_faults(subject: Subject) -> Iterator[Typed]:
-    """Warnings about the faults that show only while requests are served."""
+def runtime_faults(subject: Subject, report: Report) -> Iterator[Typed]:
+    """Warnings about the faults that only a request shows, if none could be rehearsed."""
+    if report.ran(Stage.REQUEST) or report.model_runner == "V2":
+        return
     for name, entry in conditions().items():
         if (message := getattr(entry, "RUNTIME_FAULT", None)) and entry.needed(subject):
             state = _state(name, subject)
@@ -84,5 +86,5 @@ def _warning(name: str, message: str, *, fits: bool) -> Typed:
         fault="vllm",
         effect="crashes",
         role="drafter",
-        notes=("no rehearsal reaches this: it follows from the flags, the model and vLLM's code",),
+        notes=("no request was rehearsed: this follows from the flags, the model and vLLM's code",),
     )

@@ -10,6 +10,7 @@ from vmend.version import __version__
 
 COMMANDS = {
     "check": "say what vLLM will do with a checkpoint, and why",
+    "fit": "find the flags with which a model fits your cards",
     "fix": "write a repaired checkpoint, and check it",
     "graft": "add a donor's MTP head to a checkpoint",
     "serve": "check, switch on the patches it needs, then become `vllm serve`",

@@ -14,6 +14,7 @@ from vmend.cli.terminal import emit, say
 from vmend.deployment.entries import Entry
 from vmend.errors import UsageError
 from vmend.rehearsal.cards import choose_card
+from vmend.report import Stage
 from vmend.wording import count
 from vmend.workflows.batch import Outcome, check_entries
 from vmend.workflows.checkers import Settings
@@ -37,7 +38,9 @@ def main(argv: list[str]) -> int:
         lists = [[replace(entry, gpu=None) for entry in entries] for entries in lists]
     outcomes: list[Outcome] = []
     for vllm, (gpu, entries) in product(vllms, zip(gpus, lists, strict=True)):
-        settings = Settings(vllm, gpu, chosen.static, chosen.deep, chosen.patch)
+        settings = Settings(
+            vllm, gpu, chosen.static, chosen.deep, chosen.patch, chosen.card_memory, chosen.driver
+        )
         baseline = Baseline.of(
             chosen.base, kld=chosen.kld, text=chosen.text, tokens=chosen.kld_tokens, vllm=vllm
         )
@@ -52,7 +55,8 @@ def main(argv: list[str]) -> int:
         print_markdown([outcome.report for outcome in outcomes])
     elif not chosen.json and len(outcomes) != 1:
         _print_summary(outcomes, lists[0], chosen)
-    statuses = {outcome.exit_status(strict=chosen.strict) for outcome in outcomes}
+    required = [*Stage] if "all" in chosen.require else chosen.require
+    statuses = {outcome.exit_status(strict=chosen.strict, require=required) for outcome in outcomes}
     return 1 if 1 in statuses else max(statuses, default=0)
 
 
@@ -67,6 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     options.add_vllm(parser, repeat=True)
     options.add_gpu(parser, repeat=True)
+    options.add_machine(parser)
     options.add_patch(parser)
     add = parser.add_argument
     add("--static", action="store_true", help="check the files only; needs no vLLM")
@@ -74,7 +79,15 @@ def _parser() -> argparse.ArgumentParser:
     values.add_base(parser, "compare the weights and the files around them")
     values.add_kld(parser)
     add("--markdown", action="store_true", help="print a block for a model card")
-    add("--strict", action="store_true", help="exit with 3 if a stage could not be checked")
+    add("--strict", action="store_true", help="exit with 3 if a stage up to `forward` is unknown")
+    add(
+        "--require",
+        metavar="STAGE",
+        action="append",
+        default=[],
+        choices=[*map(str, Stage), "all"],
+        help=f"exit with 3 unless this stage passed: {', '.join(Stage)} or all; may be repeated",
+    )
     add("--verbose", action="store_true", help="show notes, and the details of each warning")
     add("--dry-run", action="store_true", help="print what was read, and open no model")
     batch = ("batch", 'as --from, for a JSON list of {"model": ..., "args": [...]}')

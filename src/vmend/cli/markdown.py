@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from vmend.cli import values
+from vmend.cli.memory import cache_text
 from vmend.cli.terminal import say
 from vmend.deployment import Command
 from vmend.deployment.words import as_operand
@@ -56,7 +57,9 @@ def _memory(report: Report) -> str:
         return "not measured"
     largest = max(report.ranks, key=lambda rank: rank.weight_bytes)
     each = " a GPU" * (len(report.ranks) > 1)
-    return f"weights {size(largest.weight_bytes)}{each}, of {size(largest.card_bytes)}"
+    weights = f"weights {size(largest.weight_bytes)}{each}, of {size(largest.card_bytes)}"
+    memory = report.memory
+    return f"{weights}; KV cache {cache_text(memory)}" if memory and memory.kv_tokens else weights
 
 
 def _row(*cells: str) -> str:

@@ -8,16 +8,19 @@ from typing import Any, NoReturn
 from vmend import progress
 from vmend.errors import UsageError
 
-# The flags that only some of `check`, `fix` and `serve` take. vLLM has none of them.
+# The flags that only some of the commands take. vLLM has none of them.
 _OWNERS = {
     **dict.fromkeys(("--static", "--strict", "--verbose", "--batch", "--compose"), ("check",)),
     **dict.fromkeys(("-o", "--out", "--head-from", "--lossy", "--copy"), ("fix",)),
     "--force": ("serve",),
+    "--require": ("check",),
+    **dict.fromkeys(("--gpus", "--context", "--concurrency"), ("fit",)),
+    **dict.fromkeys(("--card-memory", "--driver"), ("check", "fit", "serve")),
     **dict.fromkeys(("--kld", "--kld-tokens", "--text", "--markdown"), ("check",)),
     "--base": ("check", "fix"),
     "--deep": ("check", "fix"),
-    "--patch": ("check", "serve"),
-    **dict.fromkeys(("--from", "--set", "--only"), ("check", "fix")),
+    "--patch": ("check", "fit", "serve"),
+    **dict.fromkeys(("--from", "--set", "--only"), ("check", "fit", "fix")),
 }
 
 
@@ -72,6 +75,19 @@ def add_gpu(parser: argparse.ArgumentParser, *, repeat: bool = False) -> None:
         action="append" if repeat else "store",
         help="the card to pretend, as in h100, b200, rtx-5090 or sm90 (default: the local card, "
         "else h100)" + ("; repeat to compare" if repeat else ""),
+    )
+
+
+def add_machine(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--card-memory",
+        metavar="SIZE",
+        help="the card's memory, as in 24GiB, for a card that is shared or not listed",
+    )
+    parser.add_argument(
+        "--driver",
+        metavar="VERSION",
+        help="the NVIDIA driver to check the kernels against, as in 580 (default: the local one)",
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from vmend.cli.brief import brief
+from vmend.cli.memory import print_kernels, print_memory
 from vmend.cli.patterns import fold
 from vmend.cli.terminal import Style, Styled, say, say_wrapped
 from vmend.cli.values import value_lines
@@ -84,12 +85,20 @@ def _print_setting(report: Report) -> None:
     if report.baked:
         say_wrapped(["  baked    "], ", ".join(report.baked))
     if report.gpu:
-        card = f"{report.gpu_name} ({report.gpu})" if report.gpu_name else report.gpu
-        say_wrapped(["  GPU      "], card + _CARD_REASONS.get(report.gpu_source or "", ""))
-    if report.ranks:
+        say_wrapped(["  GPU      "], card_text(report))
+    if report.ranks and (len(report.ranks) > 1 or not report.memory):
         say_wrapped(["  weights  "], _weights(report.ranks))
+    if report.memory:
+        print_memory(report.memory)
+    if report.kernels:
+        print_kernels(report.kernels)
     for label, text in value_lines(report):
         say_wrapped([f"  {label:<9}"], one_line(text))
+
+
+def card_text(report: Report) -> str:
+    card = f"{report.gpu_name} ({report.gpu})" if report.gpu_name else str(report.gpu)
+    return card + _CARD_REASONS.get(report.gpu_source or "", "")
 
 
 def _weights(ranks: Sequence[RankWeights]) -> str:
@@ -161,7 +170,8 @@ def _tally(report: Report) -> str:
         if patchable := sum("patch" in each and "repair" not in each for each in kinds):
             counts.append(f"{patchable} cured by a patch")
     elif report.verdict == "ok":
-        counts.append("vLLM loads every parameter")
+        answers = all(state == "passed" for state in report.stages.values())
+        counts.append("vLLM loads every parameter" + ", starts and answers" * answers)
     else:
         counts.append(
             "no error in the files" if report.stages[Stage.FILES] == "passed" else "no verdict"

@@ -3,7 +3,15 @@
 import sys
 from contextlib import redirect_stdout
 
-from vmend.cli.options import add_gpu, add_json, add_patch, add_vllm, new_parser, split_vllm_flags
+from vmend.cli.options import (
+    add_gpu,
+    add_json,
+    add_machine,
+    add_patch,
+    add_vllm,
+    new_parser,
+    split_vllm_flags,
+)
 from vmend.cli.render import print_report
 from vmend.cli.terminal import Styled, emit, say, say_wrapped
 from vmend.deployment import Command, Deployment
@@ -22,6 +30,7 @@ def main(argv: list[str]) -> int:
     )
     add_vllm(parser)
     add_gpu(parser)
+    add_machine(parser)
     add_patch(parser)
     parser.add_argument("--force", action="store_true", help="serve even if errors remain")
     parser.add_argument("--dry-run", action="store_true", help="print the plan, and start nothing")
@@ -30,7 +39,13 @@ def main(argv: list[str]) -> int:
     deployment = Deployment.from_command(words)
 
     vllm = find_install(options.vllm)  # a check can do without vLLM, but a server cannot
-    with Checker(vllm=options.vllm, gpu=options.gpu, patches=options.patch) as checker:
+    with Checker(
+        vllm=options.vllm,
+        gpu=options.gpu,
+        patches=options.patch,
+        card_memory=options.card_memory,
+        driver=options.driver,
+    ) as checker:
         plan = plan_serving(checker, deployment)
     command = serve_command(vllm, words)
     refused = bool(plan.report.errors) and not options.force

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-GIB = 1 << 30
+MIB, GIB = 1 << 20, 1 << 30
 
 
 @dataclass(frozen=True)
@@ -32,5 +32,5 @@ class DriverNeed(NamedTuple):
     """The oldest driver that can run some of a deployment's kernels."""
 
     least: int
-    operators: tuple[str, ...]
+    operators: tuple[str, ...]  # none if every deployment of this build needs that driver
     why: str

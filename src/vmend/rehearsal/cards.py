@@ -4,10 +4,12 @@ import re
 from dataclasses import replace
 
 from vmend.errors import UsageError
-from vmend.knowledge.cards import Card
-from vmend.rehearsal.worker.platforms import Cards, vendors
+from vmend.knowledge.cards import GIB, MIB, Card
+from vmend.rehearsal.worker.platforms import Cards, vendor_named, vendors
 
 _DEFAULT = "h100"
+_UNITS = {"m": MIB, "g": GIB, "t": GIB << 10}
+_LARGEST_CARD = GIB << 11
 _DEFAULT_OF_VENDOR = {"amd": "mi300x"}
 
 
@@ -42,3 +44,32 @@ def choose_card(wanted: str | None) -> Card:
         f"unknown GPU {wanted!r}; choose from {', '.join(all_cards())}, "
         f"or give its compute capability: {capabilities}"
     )
+
+
+def with_size_and_driver(card: Card, memory: int | None, driver: str | None) -> Card:
+    """The card as `--card-memory` and `--driver` describe it."""
+    if memory is not None:
+        card = replace(card, memory=memory, is_exact=True, is_sized_by_flag=True)
+    if driver is None and card.source == "flag":
+        # The local driver says nothing about a card of another kind, in another machine.
+        local = vendor_named(card.vendor).local_card()
+        driver = local.driver if local and local.capability == card.capability else None
+    return replace(card, driver=driver or card.driver)
+
+
+def parse_card_memory(text: str) -> int:
+    """`24GiB`, `24G`, `24 GB` and `24` all mean 24 GiB, as a card's label does."""
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(?:([mgt])i?b?)?", text.strip().lower())
+    if found is None:
+        raise UsageError(f"--card-memory takes a size such as 24GiB or 22000MiB, not {text!r}")
+    number = float(found[1])
+    unit = _UNITS.get(found[2], 1 if number >= GIB else GIB)  # so large a number counts bytes
+    if not GIB <= number * unit <= _LARGEST_CARD:
+        raise UsageError(f"--card-memory must be from 1GiB to 2TiB, not {text!r}")
+    return int(number * unit)
+
+
+def parse_driver(text: str) -> str:
+    if not re.fullmatch(r"[1-9]\d\d(\.\d{1,3}){0,2}", version := text.strip()):
+        raise UsageError(f"--driver takes a version such as 580 or 580.95.05, not {text!r}")
+    return version

@@ -178,6 +178,7 @@ class Ledger:
     finished: list[Stage] = field(default_factory=list)  # the stages that ran to their end
     models: list[Model] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    model_runner: str | None = None
     weight_bytes: int = 0
     memory: MemoryUse | None = None
     kernels: list[KernelUse] = field(default_factory=list)

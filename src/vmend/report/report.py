@@ -42,6 +42,7 @@ class Report:
     comparison: Comparison | None = None
     memory: Memory | None = None
     kernels: Kernels | None = None
+    model_runner: str | None = None  # "V1" or "V2"
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -98,6 +99,7 @@ class Report:
             "ranks": [dict(vars(rank)) for rank in self.ranks],
             "memory": self.memory and self.memory.to_dict(),
             "kernels": self.kernels and self.kernels.to_dict(),
+            "model_runner": self.model_runner,
             "not_checked": [*self.not_checked],
             "formats": [dict(vars(share)) for share in self.formats],
             "pooling": self.pooling and dict(vars(self.pooling)),

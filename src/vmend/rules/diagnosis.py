@@ -7,14 +7,18 @@ from vmend.knowledge.names import module_of
 from vmend.rehearsal.protocol import Failure, Ledger, Model
 from vmend.report import Finding, Report, Stage, StageState, Typed, codes
 from vmend.report.comparison import Pooling
+from vmend.report.memory import Kernels
 from vmend.report.report import RankWeights
 from vmend.rules import memory, signatures, stages
 from vmend.rules.api import api_findings
 from vmend.rules.api.pooling import pooling_of
+from vmend.rules.driver import driver_findings
+from vmend.rules.kernels import kernels_of, slow_kernels
 from vmend.rules.load import loading
 from vmend.rules.load.merging import Judged, Merge
 from vmend.rules.load.symptoms import Examination, Symptom
 from vmend.rules.load.unused import unused_tensors
+from vmend.rules.shortages import judge_memory
 from vmend.rules.subject import Subject
 
 
@@ -26,6 +30,11 @@ class Diagnosis:
     ranks: tuple[RankWeights, ...]
     left_out: list[str]
     pooling: Pooling | None = None
+    estimate: memory.Estimate | None = None
+    kernels: Kernels | None = None
+    model_runner: str | None = None
+    # The shortage that stopped the rehearsal, if a real card may not have it.
+    unsure: codes.Shortage | None = None
 
     @property
     def findings(self) -> list[Typed]:
@@ -39,35 +48,73 @@ class Diagnosis:
             ranks=self.ranks,
             pooling=self.pooling,
             not_checked=tuple(self.left_out),
+            memory=self.estimate.memory() if self.estimate else None,
+            kernels=self.kernels,
+            model_runner=self.model_runner,
         )
+
+    def continued_by(self, lent: "Diagnosis", loan: int) -> "Diagnosis":
+        """Add what a rehearsal saw that had more memory, and so got past our unsure shortage."""
+        about_memory = (codes.Shortage, codes.UnifiedMemory)
+        ours = [each for each in self.of_rehearsal if isinstance(each, about_memory)]
+        theirs = [
+            each
+            for each in lent.of_rehearsal
+            # With no figures of our own, we stopped before the cache was sized.
+            if not (self.estimate and isinstance(each, about_memory))
+        ]
+        stages = {**lent.stages}
+        if self.estimate and stages[Stage.KV_CACHE] == "passed":
+            stages[Stage.KV_CACHE] = "unknown"
+        estimate = self.estimate or (lent.estimate and lent.estimate.with_more(-loan))
+        return replace(lent, of_rehearsal=[*theirs, *ours], stages=stages, estimate=estimate)
 
 
 def diagnose(ledgers: list[Ledger], file_findings: list[Typed], subject: Subject) -> Diagnosis:
-
     symptoms, failures = _examine(ledgers, subject)
-    raised = [*failures, *(symptom.failure for symptom in symptoms if symptom.failure)]
     merge = Merge(symptoms, failures, subject.version)
     of_files = merge.file_findings(file_findings, _judged(ledgers, subject))
     of_tensors = loading.findings_from(merge.symptoms, subject)
+    of_failures = signatures.findings_from(merge.failures, subject)
+    refusals = [each for each in of_failures if isinstance(each, codes.Shortage)]
     ranks = memory.weights_by_rank(ledgers, subject.card)
+    estimate = memory.tightest(ledgers, subject.card)
+    of_memory = judge_memory(refusals, estimate, ranks, subject)
+    of_driver = [*driver_findings(ledgers, subject)]
+
+    raised = [*failures, *(symptom.failure for symptom in symptoms if symptom.failure)]
     crashed = {failure.stage for failure in raised}
-    misloaded = len(merge.symptoms) < len(symptoms) or _has_error(of_tensors)
     if any(isinstance(finding, codes.ShardTruncated) for finding in of_files):
         crashed.add(Stage.LOAD)  # safetensors checks the file's length, and our stand-in does not
+    first = of_memory[0] if refusals else None
+    unsure = first if isinstance(first, codes.Shortage) and first.severity != "error" else None
+    if unsure:
+        crashed.discard(unsure.stage)
+    failed = {each.stage for each in (*of_memory, *of_driver) if each.severity == "error"}
+    # The weights' own stages say whether they load, so that `fix` can still tell.
+    failed = {max(stage, Stage.FORWARD) for stage in failed} & {*ledgers[0].finished}
+    if len(merge.symptoms) < len(symptoms) or _has_error(of_tensors):
+        failed.add(Stage.LOAD)
     return Diagnosis(
         of_files,
         [
             *api_findings(ledgers[0].api, file_findings, subject),
             *of_tensors,
-            *signatures.findings_from(merge.failures, subject),
+            *(each for each in of_failures if each not in refusals),
             *_unused(ledgers, symptoms, subject),
-            *memory.too_big(ranks, subject.card),
+            *of_memory,
+            *of_driver,
+            *slow_kernels(ledgers, subject),
             *stages.limits_of(ledgers),
         ],
-        stages.stage_states(ledgers, crashed, crashed | ({Stage.LOAD} if misloaded else set())),
+        stages.stage_states(ledgers, crashed, crashed | failed, unsure and unsure.stage),
         ranks,
         list(dict.fromkeys(item for ledger in ledgers for item in ledger.left_out)),
-        pooling=pooling_of(subject, ledgers[0].api),
+        pooling_of(subject, ledgers[0].api),
+        estimate,
+        kernels_of(ledgers),
+        ledgers[0].model_runner,
+        unsure,
     )
 
 

@@ -124,7 +124,9 @@ def _layout(failure: Failure, context: Context) -> Match | None:
             remedies = _leave_out(flags, context)
             message = f"vLLM cannot lay out the KV cache: {quoted(failure)}"
             return Match(
-                codes.CacheRejected(message, fault="flag" if remedies else "vllm", remedies=remedies)
+                codes.CacheRejected(
+                    message, fault="flag" if remedies else "vllm", remedies=remedies
+                )
             )
     return None
 

@@ -11,10 +11,16 @@ _LOG_LINES = 12
 
 
 def stage_states(
-    ledgers: list[Ledger], crashed: Collection[Stage], failed: Collection[Stage]
+    ledgers: list[Ledger],
+    crashed: Collection[Stage],
+    failed: Collection[Stage],
+    unsure: Stage | None = None,
 ) -> dict[str, StageState]:
-    """`crashed` holds the stages in which vLLM raises; `failed` those with any error."""
-    limited = {stage for ledger in ledgers for stage, _ in _limits(ledger)}
+    """`crashed` holds the stages in which vLLM raises; `failed` those with any error.
+
+    In the `unsure` stage vLLM raised, and may not on a real card.
+    """
+    limited = {unsure, *(stage for ledger in ledgers for stage, _ in _limits(ledger))}
     states: dict[str, StageState] = {}
     beyond: StageState | None = None  # the state of the stages after a crash or a limit
     for stage in REHEARSED:

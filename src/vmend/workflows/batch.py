@@ -24,9 +24,10 @@ class Outcome:
     entry: Entry
     report: Report
 
-    def exit_status(self, *, strict: bool) -> int:
+    def exit_status(self, *, strict: bool, require: Sequence[str] = ()) -> int:
         inexact = any(isinstance(finding, _INEXACT) for finding in self.report.findings)
-        return self.report.exit_status(strict=strict) or (3 if strict and inexact else 0)
+        status = self.report.exit_status(strict=strict, require=require)
+        return status or (3 if strict and inexact else 0)
 
     def to_dict(self) -> dict[str, Any]:
         entry, document = self.entry, self.report.to_dict()

@@ -13,8 +13,6 @@ from vmend.workflows.checker import Checker
 from vmend.workflows.scope import Baseline
 from vmend.workflows.values import examine_values
 
-_NEVER_CHECKED = ("GPU kernels", "memory use")
-
 
 def check(
     model: str | os.PathLike[str],
@@ -29,6 +27,8 @@ def check(
     kld: bool = False,
     text: str | os.PathLike[str] | None = None,
     kld_tokens: int | None = None,
+    card_memory: str | int | None = None,
+    driver: str | int | None = None,
 ) -> Report:
     """Check `model` as `vllm serve model *args` would load it. The keywords are CLI flags."""
     deployment = Deployment(os.fspath(model), words_of(args, "args"))
@@ -36,7 +36,15 @@ def check(
     baseline = Baseline.of(base, kld=kld, text=text, tokens=kld_tokens, vllm=spec or None)
     with (
         deployment.command.hidden_in_errors(),
-        Checker(vllm=spec or None, gpu=gpu, static=static, deep=deep, patches=refs) as checker,
+        Checker(
+            vllm=spec or None,
+            gpu=gpu,
+            static=static,
+            deep=deep,
+            patches=refs,
+            card_memory=None if card_memory is None else str(card_memory),
+            driver=None if driver is None else str(driver),
+        ) as checker,
     ):
         return public(check_with(checker, deployment, baseline=baseline))
 
@@ -59,11 +67,13 @@ def check_subject(
     checker: Checker, subject: Subject, *, offer_patches: bool, baseline: Baseline | None = None
 ) -> Report:
     with_values = examine_values(subject, baseline, checker.options)  # while vLLM is imported
-    # The two late imports would take a third of the time of `--static` on sound files.
+    # The late imports would take a third of the time of `--static` on sound files.
     if checker.can_rehearse(subject):
+        from vmend.workflows.reliefs import with_reliefs  # noqa: PLC0415
         from vmend.workflows.remedies import with_causes_and_cures  # noqa: PLC0415
 
         findings = with_causes_and_cures(checker, subject, offer_patches=offer_patches)
+        findings = [with_reliefs(checker, subject, each) for each in findings]
     else:
         findings = [*checker.report(subject).findings]
     if findings:
@@ -84,7 +94,8 @@ def _not_checked(report: Report, subject: Subject) -> tuple[str, ...]:
         items.append("block scales (--deep reads them)")
     if subject.card.vendor == "amd" and report.ran(Stage.CONFIG):
         items.append("a real AMD card (these results are unconfirmed by hardware)")
-    return (*items, *report.not_checked, *_NEVER_CHECKED)
+    memory = () if report.memory else ("memory use",)
+    return (*items, *report.not_checked, "GPU kernels", *memory)
 
 
 def hide_secrets(report: Report, command: Command) -> Report:

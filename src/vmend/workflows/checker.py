@@ -13,7 +13,8 @@ from vmend import progress
 from vmend.checkpoint import Checkpoint, open_checkpoint
 from vmend.deployment import Deployment
 from vmend.errors import NoVllmError
-from vmend.rehearsal.cards import choose_card
+from vmend.knowledge.cards import MIB
+from vmend.rehearsal.cards import choose_card, parse_card_memory, parse_driver, with_size_and_driver
 from vmend.report import Remedy, Report, Stage, StageState, Typed, codes
 from vmend.report.finding import stage_of
 from vmend.report.stage import all_stages
@@ -23,7 +24,11 @@ from vmend.system.files import scratch_folder
 from vmend.workflows.trial import Trial
 
 if TYPE_CHECKING:
+    from vmend.rules.diagnosis import Diagnosis
+    from vmend.rules.memory import Estimate
     from vmend.workflows.rehearsals import Rehearsals
+
+_MOST_LOANS = 3  # of memory, since one shortage can hide the next
 
 
 @dataclass
@@ -33,6 +38,7 @@ class _Opened:
     scratch: Path
     findings: list[Typed]  # of the file rules
     reports: dict[object, Report] = field(default_factory=dict)
+    rehearsed: dict[object, Diagnosis] = field(default_factory=dict)
 
 
 class Checker:
@@ -47,11 +53,20 @@ class Checker:
         deep: bool = False,
         patches: Sequence[str] = (),
         offer_patches: bool = True,
+        card_memory: str | None = None,
+        driver: str | None = None,
     ) -> None:
         self.card = choose_card(gpu)
+        memory = None if card_memory is None else parse_card_memory(card_memory)
+        version = None if driver is None else parse_driver(driver)
+        if not static:
+            self.card = with_size_and_driver(self.card, memory, version)
         self.deep, self.offer_patches = deep, offer_patches
         # Our own flags, for the commands that a report suggests.
-        self.options = (*(("--vllm", vllm) if vllm else ()), *(("--gpu", gpu) if gpu else ()))
+        given = {"--vllm": vllm, "--gpu": gpu, "--card-memory": card_memory, "--driver": driver}
+        self.options = tuple(
+            word for flag, value in given.items() if value for word in (flag, value)
+        )
         self._static, self._patches = static, tuple(patches)
         _patch_names(patches)  # a patch that does not exist is an error even without a rehearsal
         self._opened: dict[Checkpoint, _Opened] = {}
@@ -110,13 +125,23 @@ class Checker:
         if self._rehearsals:
             self._rehearsals.start(deployment, (*self._patches, *more_patches))
 
-    def report(self, subject: Subject, doing: str = "") -> Report:
-        """What the files and one rehearsal show. Causes and remedies are added by the caller."""
+    def report(self, subject: Subject, doing: str = "", *, lend: bool = True) -> Report:
+        """What the files and a rehearsal show. Causes and remedies are added by the caller.
+
+        With `lend`, the stages after a shortage that is not certain are rehearsed with more memory.
+        """
         reports = self._opened[subject.target].reports
-        key = subject.deployment.args, subject.patches
+        key = subject.deployment.args, subject.patches, lend
         if key not in reports:
-            reports[key] = self._observe(subject, doing or f"Rehearsing on vLLM {subject.version}")
+            doing = doing or f"Rehearsing on vLLM {subject.version}"
+            reports[key] = self._observe(subject, doing, lend)
         return reports[key]
+
+    def estimate(self, subject: Subject) -> Estimate | None:
+        """The memory of a subject that has been reported on."""
+        key = subject.deployment.args, subject.patches, 0
+        seen = self._opened[subject.target].rehearsed.get(key)
+        return seen.estimate if seen else None
 
     def trial(self, subject: Subject, changed: Subject, doing: str = "") -> Trial:
         """Rehearse with other flags or patches."""
@@ -141,7 +166,7 @@ class Checker:
             baked=self._rehearsals.baked if self._rehearsals else (),
         )
 
-    def _observe(self, subject: Subject, doing: str) -> Report:
+    def _observe(self, subject: Subject, doing: str, lend: bool) -> Report:
         opened = self._opened[subject.target]
         report = replace(
             self.blank_report(subject.deployment),
@@ -153,12 +178,24 @@ class Checker:
         )
         if self._rehearsals and self.can_rehearse(subject):
             with progress.task(doing):
-                seen = self._rehearsals.run(subject, opened.findings, opened.scratch)
+                seen = self._diagnose(self._rehearsals, subject, _MOST_LOANS * lend)
             report = seen.added_to(report)
         files: StageState = "unknown" if self._is_unsupported(subject) else "passed"
         if any(stage_of(error) is Stage.FILES for error in report.errors):
             files = "failed"
         return replace(report, stages={**report.stages, Stage.FILES: files})
+
+    def _diagnose(
+        self, rehearsals: Rehearsals, subject: Subject, loans: int, lent: int = 0
+    ) -> Diagnosis:
+        opened, key = self._opened[subject.target], (subject.deployment.args, subject.patches, lent)
+        if key not in opened.rehearsed:
+            opened.rehearsed[key] = rehearsals.run(subject, opened.findings, opened.scratch, lent)
+        seen = opened.rehearsed[key]
+        if not (loans and seen.unsure):
+            return seen
+        more = seen.unsure.lacking_bytes * 11 // 10 + 64 * MIB
+        return seen.continued_by(self._diagnose(rehearsals, subject, loans - 1, lent + more), more)
 
     def _no_vllm(self) -> list[Typed]:
         if not self._why_no_vllm:

@@ -24,6 +24,8 @@ class Settings:
     static: bool = False
     deep: bool = False
     patches: Sequence[str] = ()
+    card_memory: str | None = None
+    driver: str | None = None
 
 
 class Prepared(NamedTuple):
@@ -101,6 +103,8 @@ class Checkers:
             static=settings.static,
             deep=settings.deep,
             patches=(*patches, *settings.patches),
+            card_memory=settings.card_memory,
+            driver=settings.driver,
         )
         if len(self._open) > _MOST_KEPT:
             self._open.pop(next(iter(self._open))).close()

@@ -1,6 +1,7 @@
 """The part of a Checker that needs vLLM: its worker processes, and what they report."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from vmend.checkpoint.sparse_copy import local_folder
@@ -45,9 +46,12 @@ class Rehearsals:
             self._workers.pop(next(iter(self._workers))).close()
         return worker
 
-    def run(self, subject: Subject, of_files: list[Typed], scratch: Path) -> Diagnosis:
+    def run(
+        self, subject: Subject, of_files: list[Typed], scratch: Path, spare_bytes: int = 0
+    ) -> Diagnosis:
         worker = self.start(subject.deployment, subject.patches)
-        return diagnose(worker.rehearse(_request(subject, scratch)), of_files, subject)
+        request = replace(_request(subject, scratch), spare_bytes=spare_bytes)
+        return diagnose(worker.rehearse(request), of_files, subject)
 
 
 def _request(subject: Subject, scratch: Path) -> Request:

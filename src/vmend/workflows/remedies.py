@@ -27,7 +27,7 @@ def with_causes_and_cures(
     findings = [with_flags_tried(checker, subject, f) for f in find_causes(checker, subject)]
     if offer_patches:
         findings = _with_patches_offered(checker, subject, findings)
-    return [*findings, *runtime_faults(subject)]
+    return [*findings, *runtime_faults(subject, checker.report(subject))]
 
 
 def with_flags_tried(checker: Checker, subject: Subject, finding: Finding) -> Finding:

@@ -8,6 +8,7 @@ from vmend.catalog.entries import applicable, conditions, needed, runtime_faults
 from vmend.deployment import Deployment
 from vmend.patching import load_patches
 from vmend.report import Finding, Report, codes
+from vmend.report.stage import FIRST_STAGES
 from vmend.rules.subject import Subject
 from vmend.workflows.check import check_subject
 from vmend.workflows.checker import Checker
@@ -52,10 +53,12 @@ def plan_serving(checker: Checker, deployment: Deployment) -> Plan:
         patched = with_patches(subject, proven)
         report = check_subject(checker, patched, offer_patches=False)
 
-        for fault in runtime_faults(patched):
+        for fault in runtime_faults(patched, report):
             cures = (remedy.patch for remedy in fault.remedies if remedy.patch)
             choices += [Choice(name, "runtime-fault", fault.message) for name in cures]
-        if report.verdict == "unknown" or "unknown" in report.stages.values():
+        if report.verdict == "unknown" or any(
+            report.stages[it] == "unknown" for it in FIRST_STAGES
+        ):
             why = "the model and flags call for it, and the rehearsal could not tell"
             taken = {choice.name for choice in choices}
             presumed = [name for name in applicable(needed(patched), patched) if name not in taken]

@@ -1,7 +1,7 @@
 """Needed when a multimodal model drafts with `disable_padded_drafter_batch`."""
 
 from vmend.knowledge.families import TOWER_KEYS
-from vmend.report import Finding
+from vmend.report import Finding, codes
 from vmend.rules.subject import Subject
 
 RUNTIME_FAULT = (
@@ -13,7 +13,7 @@ _TRUE = ("true", "1", "yes", "on")
 
 
 def may_cure(finding: Finding, subject: Subject) -> bool:
-    return False  # no rehearsal reaches this fault
+    return isinstance(finding, codes.ImageKillsDrafter)
 
 
 def needed(subject: Subject) -> bool:

@@ -1,7 +1,7 @@
 """Build, load and post-process the target and the drafter, in vLLM's own worker."""
 
 from vmend.rehearsal.worker.engine import compiling
-from vmend.rehearsal.worker.engine.executor import start_executor
+from vmend.rehearsal.worker.engine.executor import is_v1_runner, start_executor
 from vmend.rehearsal.worker.engine.kernels import chosen_kernels
 from vmend.rehearsal.worker.loader.watching import Watcher
 from vmend.rehearsal.worker.memory.card import MEMORY
@@ -19,6 +19,7 @@ def load(run: Run) -> None:
     run.until_the_end.enter_context(CudaOnCpu())
     run.until_the_end.enter_context(HollowOps())
     run.executor = start_executor(run.config, run.request.rank)
+    run.ledger.model_runner = "V1" if is_v1_runner(run.worker.model_runner) else "V2"
     run.watcher.finish()
     MEMORY.statistics()  # the last update of the folded layers' weights
     MEMORY.stop_updating()

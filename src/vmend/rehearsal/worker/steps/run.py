@@ -33,7 +33,9 @@ class Run:
 
     def enter(self, stage: Stage) -> None:
         """Saves the ledger, so that a crash loses only the stage under way."""
-        self.ledger.operators = dict.fromkeys(sorted(CALLED), self.ledger.stage) | self.ledger.operators
+        self.ledger.operators = (
+            dict.fromkeys(sorted(CALLED), self.ledger.stage) | self.ledger.operators
+        )
         self.ledger.stage = stage
         self.save(self.ledger)
 

@@ -13,6 +13,7 @@ from vmend.knowledge.cards import GIB, Card, DriverNeed
 # Below these capabilities vLLM runs the format through Marlin, with 16-bit activations.
 _NATIVE_FROM = {"NVFP4": 100, "FP8": 89}
 _UNIFIED = (87, 110, 121)
+_COMPAT = Path("/usr/local/cuda/compat")
 
 
 def _card(name: str, sm: int, gib: float, multiprocessors: int) -> Card:
@@ -96,7 +97,9 @@ def local_card() -> Card | None:
     if mib.isdigit():  # a card with unified memory reports none of its own
         usable = int(mib) - (int(reserved) if reserved.isdigit() else 0)
         card = replace(card, memory=usable << 20, is_exact=True)
-    return replace(card, driver=driver if driver[:1].isdigit() else None)
+    # In a container, the driver's libraries may come from a newer cuda-compat package.
+    compatible = (each.name.partition(".so.")[2] for each in _COMPAT.glob("libcuda.so.*.*"))
+    return replace(card, driver=max([driver, *compatible]) if driver[:1].isdigit() else None)
 
 
 def driver_need(package: Path, card: Card, operators: Collection[str]) -> DriverNeed | None:

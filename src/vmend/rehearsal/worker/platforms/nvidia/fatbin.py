@@ -30,6 +30,7 @@ _DRIVERS = {
     (9, 1): 590,
     (9, 2): 595,
 }
+_DRIVERS_OF_RUNTIMES = {12: 525, 13: 580}
 
 
 class _Image(NamedTuple):
@@ -52,13 +53,30 @@ def least_driver(package: Path, sm: int, operators: Collection[str]) -> DriverNe
             # An extension that we cannot read says nothing about the driver.
             with suppress(OSError, ValueError, struct.error, zstandard.ZstdError):
                 versions |= _compiled_by_the_driver(library, sm, own)
-    if not versions:
-        return None
-    newest = max(versions.values())
+    newest = max(versions.values(), default=(0, 0))
     # A version past the table needs at least the table's last driver.
     least = max((driver for ptx, driver in _DRIVERS.items() if ptx <= newest), default=0)
-    why = f"this build has them for sm{sm} only as PTX {newest[0]}.{newest[1]}"
-    return DriverNeed(least, tuple(sorted(versions)), why) if least else None
+    cuda = _runtime(package)
+    if least > _DRIVERS_OF_RUNTIMES.get(cuda, 0):
+        why = f"this build has them for sm{sm} only as PTX {newest[0]}.{newest[1]}"
+        return DriverNeed(least, tuple(sorted(versions)), why)
+    why = f"this build is for CUDA {cuda}"
+    return DriverNeed(_DRIVERS_OF_RUNTIMES[cuda], (), why) if cuda in _DRIVERS_OF_RUNTIMES else None
+
+
+def _runtime(package: Path) -> int:
+    """The major version of the CUDA runtime that the extensions link against."""
+    for library in package.glob("_C*.so"):
+        with suppress(OSError, ValueError, struct.error), _mapped(library) as data:
+            names = data[slice(*_section(data, b".dynstr"))]
+            if linked := re.search(rb"libcudart\.so\.(\d+)", names):
+                return int(linked[1])
+    return 0
+
+
+def _mapped(library: Path) -> mmap.mmap:
+    with library.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _is_in(operator: str, library: Path) -> bool:
@@ -69,7 +87,7 @@ def _is_in(operator: str, library: Path) -> bool:
 def _compiled_by_the_driver(
     library: Path, sm: int, operators: list[str]
 ) -> dict[str, tuple[int, int]]:
-    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with _mapped(library) as data:
         usable = [[each for each in images if each.runs_on(sm)] for images in _containers(data)]
         only_ptx = [
             max(images, key=lambda image: image.sm)
