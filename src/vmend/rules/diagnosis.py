@@ -107,7 +107,7 @@ def diagnose(ledgers: list[Ledger], file_findings: list[Typed], subject: Subject
             *slow_kernels(ledgers, subject),
             *stages.limits_of(ledgers),
         ],
-        stages.stage_states(ledgers, crashed, crashed | failed, unsure and unsure.stage),
+        stages.stage_states(ledgers, crashed, crashed | failed, unsure.stage if unsure else None),
         ranks,
         list(dict.fromkeys(item for ledger in ledgers for item in ledger.left_out)),
         pooling_of(subject, ledgers[0].api),

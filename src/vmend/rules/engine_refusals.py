@@ -1,4 +1,4 @@
-"""The signatures of what vLLM refuses after the weights have loaded, and of its compiled kernels."""
+"""The signatures of what vLLM and its kernels refuse after the weights have loaded."""
 
 import re
 
@@ -51,7 +51,8 @@ _LAYOUTS = {
 }
 _GRAPHS = re.compile(
     r"CUDAGraphMode\.\w+ is not supported|No valid cudagraph sizes|Can't determine cudagraph shapes"
-    r"|must be values that won't be changed by cudagraph padding|piecewise CUDA graphs .* unavailable"
+    r"|must be values that won't be changed by cudagraph padding"
+    r"|piecewise CUDA graphs .* unavailable"
 )
 _GRAPH_FLAGS = ("compilation-config", "cudagraph-capture-sizes", "max-cudagraph-capture-size")
 _DRIVER = re.compile(

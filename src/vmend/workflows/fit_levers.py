@@ -78,7 +78,7 @@ def levers(subject: Subject, estimate: Estimate, concurrency: int) -> Iterator[L
         need = estimate.need(use.max_model_len)
         has_windows = estimate.need(use.max_model_len // 2) > 0.51 * need
         yield Lever(ways, None if has_windows else use.activation_bytes + use.graph_bytes)
-    if use.has_cache and free(fp8 := {CACHE_DTYPE: "fp8"}):
+    if use.has_cache and (fp8 := free({CACHE_DTYPE: "fp8"})):
         yield Lever((fp8,))
     has_tower = any(subject.target.config.get(key) for key in TOWER_KEYS)
     asks_for_media = flags.get("limit-mm-per-prompt") is not None

@@ -39,7 +39,7 @@ def with_reliefs(checker: Checker, subject: Subject, finding: Finding) -> Findin
         return finding
     remedies = []
     for changes in _reliefs(finding, checker.estimate(subject), subject):
-        # Once the user's choice of one flag is kept, a later round must not change it.
+        # A higher utilization is the remedy that keeps the context.
         keep = (
             {LENGTH} if UTILIZATION in changes and isinstance(finding, codes.CacheTooSmall) else ()
         )

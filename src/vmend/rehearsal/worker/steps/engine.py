@@ -66,7 +66,7 @@ def _stop_after_a_failed_load(run: Run) -> None:
 
 
 def _keep_the_block_pool_small(config: Any) -> None:
-    """The scheduler has an object for each block, and a small model on a large card has millions."""
+    """The scheduler has an object for each block, and a small model can have millions."""
     enough = max(_FEWEST_BLOCKS, 4 * config.scheduler_config.max_num_batched_tokens)
 
     def create(init: Any, pool: Any, num_gpu_blocks: int, *args: Any, **kwargs: Any) -> None:
