@@ -13,6 +13,8 @@ pytest.register_assert_rewrite("rehearsing")
 DATA = Path(__file__).parent / "data"
 
 os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", VLLM_HOST_IP="127.0.0.1")
+# Tests rehearse afresh and leave no process. Those of the cache use a temporary folder.
+os.environ.update(VMEND_NO_CACHE="1", VMEND_KEEP_WARM="0")
 
 
 def pytest_collection_modifyitems(items):

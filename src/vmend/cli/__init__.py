@@ -17,7 +17,7 @@ COMMANDS = {
     "probe": "ask a running server whether it is healthy and drafts are accepted",
     "run": "run any command with vLLM patched at import time",
     "patch": "list, judge, apply, revert, export, make or rebase patches",
-    "engines": "list or remove the cached vLLM releases",
+    "engines": "list or remove the cached vLLM releases; stop what is kept warm",
     "cards": "list the cards that --gpu can pretend",
     "explain": "print the long form of a finding",
     "demo": "break, check, fix and check a small real export",

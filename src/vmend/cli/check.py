@@ -37,9 +37,17 @@ def main(argv: list[str]) -> int:
     if gpus[1:]:
         lists = [[replace(entry, gpu=None) for entry in entries] for entries in lists]
     outcomes: list[Outcome] = []
+    reuse = options.reuse_of(chosen)
     for vllm, (gpu, entries) in product(vllms, zip(gpus, lists, strict=True)):
         settings = Settings(
-            vllm, gpu, chosen.static, chosen.deep, chosen.patch, chosen.card_memory, chosen.driver
+            vllm,
+            gpu,
+            chosen.static,
+            chosen.deep,
+            chosen.patch,
+            chosen.card_memory,
+            chosen.driver,
+            reuse,
         )
         baseline = Baseline.of(
             chosen.base, kld=chosen.kld, text=chosen.text, tokens=chosen.kld_tokens, vllm=vllm
@@ -92,6 +100,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--dry-run", action="store_true", help="print what was read, and open no model")
     batch = ("batch", 'as --from, for a JSON list of {"model": ..., "args": [...]}')
     sources.add_from(parser, kinds=[batch, ("compose", "as --from, for a compose file")])
+    options.add_reuse(parser)
     options.add_json(parser)
     return parser
 

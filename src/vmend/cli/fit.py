@@ -28,6 +28,7 @@ def main(argv: list[str]) -> int:
         patches=chosen.patch,
         card_memory=chosen.card_memory,
         driver=chosen.driver,
+        reuse=options.reuse_of(chosen),
     )
     with Checkers(settings) as checkers, entry.deployment.command.hidden_in_errors():
         found = fit(
@@ -60,6 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     options.add_machine(parser)
     options.add_patch(parser)
     sources.add_from(parser)
+    options.add_reuse(parser)
     options.add_json(parser)
     return parser
 

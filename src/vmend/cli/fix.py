@@ -1,6 +1,14 @@
 """`vmend fix`."""
 
-from vmend.cli.options import add_gpu, add_json, add_vllm, new_parser, split_vllm_flags
+from vmend.cli.options import (
+    add_gpu,
+    add_json,
+    add_reuse,
+    add_vllm,
+    new_parser,
+    reuse_of,
+    split_vllm_flags,
+)
 from vmend.cli.repairs import add_output, show
 from vmend.cli.sources import add_from, one_entry
 from vmend.cli.values import add_base
@@ -24,6 +32,7 @@ def main(argv: list[str]) -> int:
     add_vllm(parser)
     add_gpu(parser)
     add_from(parser)
+    add_reuse(parser)
     add_json(parser)
     options, words = split_vllm_flags(parser, argv)
     result = fix_entry(
@@ -37,5 +46,6 @@ def main(argv: list[str]) -> int:
         vllm=options.vllm,
         gpu=options.gpu,
         base=options.base,
+        reuse=reuse_of(options),
     )
     return show(result, as_json=options.json)

@@ -2,11 +2,13 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any, NoReturn
 
 from vmend import progress
 from vmend.errors import UsageError
+from vmend.workflows.reuse import Reuse
 
 # The flags that only some of the commands take. vLLM has none of them.
 _OWNERS = {
@@ -21,6 +23,7 @@ _OWNERS = {
     "--deep": ("check", "fix"),
     "--patch": ("check", "fit", "serve"),
     **dict.fromkeys(("--from", "--set", "--only"), ("check", "fit", "fix")),
+    "--keep-warm": ("check", "fit", "fix"),
 }
 
 
@@ -89,6 +92,21 @@ def add_machine(parser: argparse.ArgumentParser) -> None:
         metavar="VERSION",
         help="the NVIDIA driver to check the kernels against, as in 580 (default: the local one)",
     )
+
+
+def add_reuse(parser: argparse.ArgumentParser, *, may_keep_warm: bool = True) -> None:
+    """`reuse_of` reads these flags."""
+    add = parser.add_argument
+    add("--no-cache", action="store_true", help="rehearse again even if nothing has changed")
+    if may_keep_warm:
+        text = "leave the imported vLLM waiting for the next command, for up to ten idle minutes"
+        add("--keep-warm", action="store_true", help=text)
+
+
+def reuse_of(chosen: argparse.Namespace) -> Reuse:
+    if "keep_warm" not in chosen:
+        return replace(Reuse.of(no_cache=chosen.no_cache), keep_warm=False)
+    return Reuse.of(no_cache=chosen.no_cache, keep_warm=chosen.keep_warm)
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

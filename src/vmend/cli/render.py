@@ -82,6 +82,8 @@ def _print_setting(report: Report) -> None:
     if report.vllm:
         patches = f", patched with {', '.join(report.patches)}" if report.patches else ""
         say_wrapped(["  vLLM     "], report.vllm + patches)
+    if report.reused:
+        say_wrapped(["  reused   "], "a rehearsal with the same inputs (--no-cache runs it again)")
     if report.baked:
         say_wrapped(["  baked    "], ", ".join(report.baked))
     if report.gpu:

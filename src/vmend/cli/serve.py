@@ -8,8 +8,10 @@ from vmend.cli.options import (
     add_json,
     add_machine,
     add_patch,
+    add_reuse,
     add_vllm,
     new_parser,
+    reuse_of,
     split_vllm_flags,
 )
 from vmend.cli.render import print_report
@@ -34,6 +36,7 @@ def main(argv: list[str]) -> int:
     add_patch(parser)
     parser.add_argument("--force", action="store_true", help="serve even if errors remain")
     parser.add_argument("--dry-run", action="store_true", help="print the plan, and start nothing")
+    add_reuse(parser, may_keep_warm=False)
     add_json(parser)
     options, words = split_vllm_flags(parser, argv)
     deployment = Deployment.from_command(words)
@@ -45,6 +48,7 @@ def main(argv: list[str]) -> int:
         patches=options.patch,
         card_memory=options.card_memory,
         driver=options.driver,
+        reuse=reuse_of(options),
     ) as checker:
         plan = plan_serving(checker, deployment)
     command = serve_command(vllm, words)

@@ -44,6 +44,10 @@ def sources_folder() -> Path:
     return cache_folder() / "sources"
 
 
+def rehearsals_folder() -> Path:
+    return cache_folder() / "rehearsals"
+
+
 def cached_releases() -> list[str]:
     try:
         names = [folder.name for folder in engines_folder().glob("[0-9]*")]

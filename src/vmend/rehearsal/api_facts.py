@@ -51,3 +51,4 @@ class ApiFacts:
     pooling: str | None = None
     normalizes: bool = True
     adapters: list[AdapterFacts] | None = None  # None until they were tried
+    is_lost: bool = False  # the process that loads these files ended early

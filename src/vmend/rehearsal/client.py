@@ -1,101 +1,128 @@
-"""Start the worker in vLLM's interpreter, and send it requests."""
+"""Send requests to a worker in vLLM's interpreter."""
 
-import contextlib
 import json
 import os
 import select
-import subprocess
-import tempfile
-from collections.abc import Mapping
-from dataclasses import asdict
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from vmend.errors import UsageError
 from vmend.installs.interpreter import Install
 from vmend.knowledge.cards import Card
+from vmend.rehearsal.footprint import Footprint
+from vmend.rehearsal.links import Joined, Link, Started
 from vmend.rehearsal.protocol import Ledger, Request
-from vmend.system.children import Child
-from vmend.system.files import require_scratch_room
-
-_BOOT = Path(__file__).parent / "worker" / "boot.py"
-_LOG_TAIL = 4000  # bytes
+from vmend.rehearsal.warm import Place
 
 
 class _LostError(Exception):
     """The server cannot answer."""
 
 
+class Answer(NamedTuple):
+    ledgers: list[Ledger]  # one for each rank that differs
+    footprint: Footprint | None = None  # None if the worker did not answer
+
+
+@dataclass(frozen=True)
+class Warmth:
+    place: Place  # a worker that waits there is used
+    keep: bool  # whether a worker that we start is left waiting there
+    patches: Sequence[str]  # for `vmend engines`
+
+
 class Rehearser:
     """A client of the worker, which starts importing vLLM in the background on construction."""
 
-    def __init__(self, vllm: Install, card: Card, environment: Mapping[str, str]) -> None:
-        self._vllm, self._card, self._environment = vllm, card, environment
+    def __init__(
+        self, vllm: Install, card: Card, environment: Mapping[str, str], warmth: Warmth | None
+    ) -> None:
+        self._vllm, self._card, self._environment, self._warmth = vllm, card, environment, warmth
         self._cannot_start: Ledger | None = None
-        self._start()
+        self._link: Link | None = None
+        self._connect(may_join=True)
 
-    def _start(self) -> None:
-        self._ready = False
-        require_scratch_room()
-        self._scratch = tempfile.TemporaryDirectory(prefix="vmend-", ignore_cleanup_errors=True)
-        self._log = Path(self._scratch.name, "server.log")
-        settings = {"card": asdict(self._card), "scratch": self._scratch.name}
-        with self._log.open("wb") as log:
-            self._server = Child(
-                [self._vllm.python, _BOOT, json.dumps(settings)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env=self._environment,
-                bufsize=0,
-            )
-
-    def rehearse(self, request: Request) -> list[Ledger]:
-        """A ledger for each rank that differs. A crash or a hang gives one that is `lost`."""
-        limits = _limits()
+    def rehearse(self, request: Request) -> Answer:
+        """A crash or a hang gives a ledger that is `lost`."""
         if self._cannot_start:
-            return [self._cannot_start]
-        if self._ready and self._server.poll() is not None:
-            self.close()
-            self._start()
-        assert self._server.stdin is not None
+            return Answer([self._cannot_start])
+        if self._link and self._ready and select.select([self._link.answers], [], [], 0)[0]:
+            self._disconnect()  # it has ended since its last answer
+        link = self._link or self._connect(may_join=True)
         try:
-            if not self._ready:
-                # The first import has no bytecode and is slow, so allow it at least ten minutes.
-                greeting = self._read(max(limits["seconds"], 600))
-                if "cannot_start" in greeting:
-                    self._cannot_start = Ledger.loads(greeting["cannot_start"])
-                    self.close()
-                    return [self._cannot_start]
-                self._ready = True
-            with contextlib.suppress(BrokenPipeError):  # the read below reports a dead worker
-                self._server.stdin.write(json.dumps([vars(request), limits]).encode() + b"\n")
-            return [Ledger.loads(text) for text in self._read(None)["ledgers"]]
+            if isinstance(link, Joined):
+                with suppress(_LostError):
+                    return self._ask(link, request)
+                self._disconnect()  # it ends when its import is no longer valid
+                link = self._connect(may_join=False)
+            return self._ask(link, request)
         except _LostError as error:
-            log = self._log.read_bytes()[-_LOG_TAIL:].decode(errors="replace")
-            lost = Ledger(lost=str(error), log=log)
+            assert isinstance(link, Started)
+            why = str(error) or f"vLLM's interpreter ended with status {link.process.wait()}"
+            lost = Ledger(lost=why, log=link.log_tail())
             self._cannot_start = None if self._ready else lost
-            self.close()
-            return [lost]
+            link.end()
+            self._disconnect()
+            return Answer([lost])
         except BaseException:
-            self.close()  # a late answer must not be read as the next request's
+            self._disconnect()  # a late answer must not be read as the next request's
             raise
 
     def close(self) -> None:
-        self._server.end()
-        self._scratch.cleanup()
+        self._disconnect()
+        if self._warmth:
+            self._warmth.place.release()
 
-    def _read(self, seconds: float | None) -> dict[str, Any]:
-        assert self._server.stdout is not None
-        chunks = [b""]
-        while not (chunks[-1].endswith(b"\n") and (line := _last_line(chunks))):
-            if not select.select([self._server.stdout], [], [], seconds)[0]:
-                raise _LostError(f"importing vLLM took more than {seconds:g} seconds")
-            chunks.append(self._server.stdout.read(1 << 20))
-            if not chunks[-1]:
-                raise _LostError(f"vLLM's interpreter ended with status {self._server.wait()}")
-        message: dict[str, Any] = json.loads(line)
-        return message
+    def _connect(self, *, may_join: bool) -> Link:
+        self._ready, warmth, vllm = False, self._warmth, self._vllm
+        if warmth and may_join and (connection := warmth.place.connect()):
+            self._link = Joined(connection)
+        elif warmth and warmth.keep:
+            warm = {"path": str(warmth.place.socket), "package": str(vllm.package)}
+            idle = {"idle_seconds": _limit("VMEND_WARM_SECONDS", 600)}
+            self._link = link = Started(vllm, self._card, self._environment, {**warm, **idle})
+            about = {"vllm": vllm.version, "python": str(vllm.python), "gpu": self._card.name}
+            warmth.place.record({**about, "patches": warmth.patches, "scratch": str(link.scratch)})
+        else:
+            self._link = Started(vllm, self._card, self._environment, None)
+        self._link.send(dict(self._environment))
+        return self._link
+
+    def _disconnect(self) -> None:
+        link, self._link = self._link, None
+        if link:
+            link.close()
+
+    def _ask(self, link: Link, request: Request) -> Answer:
+        allowed = limits()
+        if not self._ready:
+            # The first import has no bytecode and is slow, so allow it at least ten minutes.
+            greeting = _read(link, max(allowed["seconds"], 600))
+            if "cannot_start" in greeting:
+                self._cannot_start = Ledger.loads(greeting["cannot_start"])
+                self._disconnect()
+                return Answer([self._cannot_start])
+            self._ready = True
+        link.send([vars(request), allowed])
+        answer = _read(link, None)
+        return Answer([*map(Ledger.loads, answer["ledgers"])], Footprint(**answer["footprint"]))
+
+
+def _read(link: Link, seconds: float | None) -> dict[str, Any]:
+    chunks = [b""]
+    while not (chunks[-1].endswith(b"\n") and (line := _last_line(chunks))):
+        if not select.select([link.answers], [], [], seconds)[0]:
+            raise _LostError(f"importing vLLM took more than {seconds:g} seconds")
+        try:
+            chunks.append(link.answers.read(1 << 20))
+        except ConnectionError:
+            raise _LostError from None
+        if not chunks[-1]:
+            raise _LostError
+    message: dict[str, Any] = json.loads(line)
+    return message
 
 
 def _last_line(chunks: list[bytes]) -> bytes | None:
@@ -103,7 +130,7 @@ def _last_line(chunks: list[bytes]) -> bytes | None:
     return b"".join(chunks).rpartition(b"\0")[2] if any(b"\0" in c for c in chunks) else None
 
 
-def _limits() -> dict[str, float]:
+def limits() -> dict[str, float]:
     return {
         "seconds": _limit("VMEND_REHEARSAL_SECONDS", 600),
         "memory": int(_limit("VMEND_REHEARSAL_MIB", 6144) * (1 << 20)),

@@ -1,7 +1,7 @@
 """The result of checking one deployment."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from vmend.report.comparison import Comparison, Pooling, Share
@@ -43,6 +43,8 @@ class Report:
     memory: Memory | None = None
     kernels: Kernels | None = None
     model_runner: str | None = None  # "V1" or "V2"
+    # Whether the rehearsal's result came from the cache.
+    reused: bool = field(default=False, compare=False)
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -92,6 +94,7 @@ class Report:
             "gpu_source": self.gpu_source,
             "patches": [*self.patches],
             "baked": [*self.baked],
+            "reused": self.reused,
             "verdict": self.verdict,
             "complete": self.complete,
             "stages": dict(self.stages),

@@ -35,6 +35,7 @@ class Diagnosis:
     model_runner: str | None = None
     # The shortage that stopped the rehearsal, if a real card may not have it.
     unsure: codes.Shortage | None = None
+    reused: bool = False
 
     @property
     def findings(self) -> list[Typed]:
@@ -47,6 +48,7 @@ class Diagnosis:
             findings=tuple(self.findings),
             ranks=self.ranks,
             pooling=self.pooling,
+            reused=self.reused,
             not_checked=tuple(self.left_out),
             memory=self.estimate.memory() if self.estimate else None,
             kernels=self.kernels,

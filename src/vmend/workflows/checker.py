@@ -21,6 +21,7 @@ from vmend.report.stage import all_stages
 from vmend.rules.files import file_findings
 from vmend.rules.subject import Subject
 from vmend.system.files import scratch_folder
+from vmend.workflows.reuse import Reuse
 from vmend.workflows.trial import Trial
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class Checker:
         offer_patches: bool = True,
         card_memory: str | None = None,
         driver: str | None = None,
+        reuse: Reuse | None = None,
     ) -> None:
         self.card = choose_card(gpu)
         memory = None if card_memory is None else parse_card_memory(card_memory)
@@ -76,7 +78,7 @@ class Checker:
             from vmend.workflows.rehearsals import Rehearsals  # noqa: PLC0415 (--static skips it)
 
             try:
-                self._rehearsals = Rehearsals(vllm, self.card)
+                self._rehearsals = Rehearsals(vllm, self.card, reuse or Reuse.of())
             except NoVllmError as error:
                 self._why_no_vllm = str(error)
         self.vllm = self._rehearsals.vllm if self._rehearsals else None
@@ -123,7 +125,7 @@ class Checker:
     def import_ahead(self, deployment: Deployment, more_patches: Sequence[str] = ()) -> None:
         """Start importing the vLLM that a rehearsal will need."""
         if self._rehearsals:
-            self._rehearsals.start(deployment, (*self._patches, *more_patches))
+            self._rehearsals.import_ahead(deployment, (*self._patches, *more_patches))
 
     def report(self, subject: Subject, doing: str = "", *, lend: bool = True) -> Report:
         """What the files and a rehearsal show. Causes and remedies are added by the caller.

@@ -11,6 +11,7 @@ from vmend.rehearsal.cards import card_like, choose_card
 from vmend.report import Remedy
 from vmend.system.files import scratch_folder
 from vmend.workflows.checker import Checker
+from vmend.workflows.reuse import Reuse
 
 _MOST_KEPT = 3  # each holds an imported vLLM
 
@@ -26,6 +27,7 @@ class Settings:
     patches: Sequence[str] = ()
     card_memory: str | None = None
     driver: str | None = None
+    reuse: Reuse | None = None
 
 
 class Prepared(NamedTuple):
@@ -102,6 +104,7 @@ class Checkers:
             gpu=gpu,
             static=settings.static,
             deep=settings.deep,
+            reuse=settings.reuse,
             patches=(*patches, *settings.patches),
             card_memory=settings.card_memory,
             driver=settings.driver,

@@ -28,6 +28,7 @@ from vmend.workflows.check import check_with
 from vmend.workflows.checker import Checker
 from vmend.workflows.checkers import Checkers, Settings
 from vmend.workflows.repairing import Rounds, State
+from vmend.workflows.reuse import Reuse
 from vmend.workflows.scope import Baseline, open_base
 from vmend.workflows.stand_in import StandIns, pointed_at
 from vmend.workflows.trial import Occurrence, occurrences
@@ -86,9 +87,10 @@ def fix_entry(
     vllm: str | None,
     gpu: str | None,
     base: PathLike | None,
+    reuse: Reuse | None = None,
 ) -> Result:
     """`fix`, with the vLLM, the card and the patches that the entry's file names."""
-    settings = Settings(vllm, gpu, deep=deep or lossy)
+    settings = Settings(vllm, gpu, deep=deep or lossy, reuse=reuse)
     with entry.deployment.command.hidden_in_errors(), Checkers(settings) as checkers:
         prepared = checkers.prepare(entry)
         result = fix_with(

@@ -98,6 +98,8 @@ def run_all(
             running.append(Child(waiting.pop(0), scratch))
         ready = select.select([parent, *(child.exited for child in running)], [], [], 0.1)[0]
         if parent in ready:
+            for child in running:
+                child.collect("nobody waits for it")
             raise EOFError  # the client sends nothing while it waits, so it has exited
         for child in list(running):
             broken_limit = None if child.exited in ready else child.broken_limit(limits)

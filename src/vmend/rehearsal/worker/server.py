@@ -6,31 +6,46 @@ import os
 import shutil
 import traceback
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 from vmend.knowledge.cards import Card
 from vmend.rehearsal.protocol import Failure, Ledger, Request
 from vmend.rehearsal.worker.preparing import import_ahead, prepare
+from vmend.rehearsal.worker.recording import Recorder
 from vmend.rehearsal.worker.seams import UnrehearsableError
+from vmend.rehearsal.worker.waiting import Listener
 from vmend.report import Stage
 
 
 def serve(settings_json: str) -> None:
     settings = json.loads(settings_json)
+    scratch = Path(settings["scratch"])
     # vLLM prints, and remote code may prompt, so move our two pipes off stdin and stdout.
     requests, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    environment = json.loads(requests.readline() or "{}")
+    recorder, listener = Recorder(scratch), None
     try:
-        prepare(Card(**settings["card"]), settings["scratch"])
+        if settings["warm"]:
+            listener = Listener(**settings["warm"], recorder=recorder)
+        prepare(Card(**settings["card"]), str(scratch))
     except Exception as error:
-        _say(answers, {"cannot_start": _start_up_failure(error).dumps()})
+        with contextlib.suppress(BrokenPipeError):
+            _say(answers, {"cannot_start": _start_up_failure(error).dumps()})
     else:
-        with contextlib.suppress(EOFError, BrokenPipeError):
-            _say(answers, {"ready": True})
-            _answer_requests(requests, answers, Path(settings["scratch"]))
-    shutil.rmtree(settings["scratch"], ignore_errors=True)  # vmend may have been killed
+        for client in chain(
+            [(requests, answers)], listener.clients(environment) if listener else ()
+        ):
+            modules: list[str] = []
+            with contextlib.suppress(EOFError, ConnectionError):
+                _answer_requests(*client, scratch, recorder, modules)
+            import_ahead(modules if listener else [])
+    if listener:
+        listener.close()
+    shutil.rmtree(scratch, ignore_errors=True)  # vmend may have been killed
     os._exit(0)
 
 
@@ -46,21 +61,25 @@ def _start_up_failure(error: Exception) -> Ledger:
     return Ledger(lost=f"importing vLLM raised {type(error).__name__}: {error} ({place})")
 
 
-def _answer_requests(requests: IO[str], answers: IO[str], scratch: Path) -> None:
+def _answer_requests(
+    requests: IO[str], answers: IO[str], scratch: Path, recorder: Recorder, modules: list[str]
+) -> None:
+    """`modules` is left with those that the last rehearsal had to import."""
     from vmend.rehearsal.worker.children import Limits, run_all
 
-    modules: list[str] = []
+    _say(answers, {"ready": True})
     for line in iter(requests.readline, ""):
         fields, limits = json.loads(line)
         request, context = Request(**fields), (scratch, Limits(**limits), requests.fileno())
         import_ahead(modules)
-        ledgers, modules = run_all([request], *context)
+        ledgers, modules[:] = run_all([request], *context)
         # Only vLLM's config gives the parallel layout, so rank 0 runs before the others.
         others = ledgers[0].layout.ranks_that_differ()[1:]
         if others and ledgers[0].models:
             import_ahead(modules if len(others) > 1 else [])
             ledgers += run_all([replace(request, rank=rank) for rank in others], *context)[0]
-        _say(answers, {"ledgers": [ledger.dumps() for ledger in ledgers]})
+        texts = [ledger.dumps() for ledger in ledgers]
+        _say(answers, {"ledgers": texts, "footprint": vars(recorder.footprint())})
 
 
 def _say(answers: IO[str], message: dict[str, Any]) -> None:

@@ -62,6 +62,7 @@ def load_api_files(run: Run) -> None:
         try:
             found, left_out = reader.recv()
         except EOFError:
+            facts.is_lost = True
             found, left_out = facts, ["the tokenizer, the chat template and the generation config"]
         os.waitpid(child, 0)
         run.ledger.api = replace(found, adapters=facts.adapters)
