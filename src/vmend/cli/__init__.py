@@ -15,6 +15,7 @@ COMMANDS = {
     "graft": "add a donor's MTP head to a checkpoint",
     "serve": "check, switch on the patches it needs, then become `vllm serve`",
     "probe": "ask a running server whether it is healthy and drafts are accepted",
+    "diagnose": "find in a vLLM log why the server died",
     "run": "run any command with vLLM patched at import time",
     "patch": "list, judge, apply, revert, export, make or rebase patches",
     "engines": "list or remove the cached vLLM releases; stop what is kept warm",

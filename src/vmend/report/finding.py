@@ -10,7 +10,7 @@ from vmend.report.pages import has_page
 from vmend.report.stage import Stage
 
 Severity = Literal["error", "warning", "note"]
-Fault = Literal["checkpoint", "flag", "environment", "vllm", "vmend"]
+Fault = Literal["checkpoint", "flag", "environment", "vllm", "vmend", "unknown"]
 Effect = Literal["crashes", "misloads"]
 Role = Literal["target", "drafter"]
 

@@ -99,7 +99,7 @@ def _shortage(failure: Failure, context: Context) -> Match | None:
             fault="flag",
             lacking_bytes=int((float(found[3]) - float(found[1])) * GIB),
         )
-    elif _OUT_OF_MEMORY.search(text) and failure.stage < Stage.FORWARD:
+    elif _OUT_OF_MEMORY.search(text) and Stage.BUILD <= failure.stage < Stage.FORWARD:
         finding = codes.TooBigForCard("the card runs out of memory for the weights", fault="flag")
     elif _OUT_OF_MEMORY.search(text):
         finding = codes.OutOfMemory("the card runs out of memory", fault="flag")

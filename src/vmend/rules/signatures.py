@@ -14,11 +14,13 @@ from vmend.rehearsal.protocol import Failure
 from vmend.report import Remedy, Role, Stage, Typed, codes
 from vmend.rules.context import Context, Match
 from vmend.rules.engine_refusals import engine_refusal
+from vmend.rules.loader_errors import loader_error
 from vmend.rules.quoting import first_sentence, quoted, where
 from vmend.rules.subject import Subject
 from vmend.wording import first_of
 
 _DOING = {
+    Stage.FILES: "starts",  # in a log, outside the stages
     Stage.CONFIG: "reads the config",
     Stage.BUILD: "builds the {role}",
     Stage.LOAD: "loads the {role}",
@@ -289,6 +291,7 @@ _SIGNATURES: tuple[Callable[[Failure, Context], Match | None], ...] = (
     _placeholder,
     _raw_weight,
     engine_refusal,
+    loader_error,
     _misfit_drafter,
     _no_kernel,
     _rejected_config,

@@ -1,0 +1,91 @@
+"""Take off what collectors, processes and loggers put before each line, and keep who wrote it."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vmend.logs.sifting import Block
+
+# journald spells the escape character in octal.
+_COLOUR = re.compile(r"(?:\x1b|#033)\[[\d;?]{0,20}[A-Za-z]|\ufeff|\0+")
+_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
+_COLLECTOR = re.compile(
+    r"(?:(?P<service>[\w.-]+) +\|(?: |$)|\[(?P<pod>pod/\S+)\](?: |$))?"  # compose; kubectl --prefix
+    rf"(?:(?:{_TIME}|\w{{3,4}}\.? +\d+ \d\d:\d\d:\d\d(?:\.\d+)?)"
+    r" \S+ [^\s\[]+\[(?P<pid>\d+)\]:(?: |$)"  # journald
+    rf"|{_TIME}(?: std(?:out|err) [FP])?(?: |$))?"  # --timestamps; the files of a Kubernetes node
+)
+_PROCESS = re.compile(
+    r"\((?P<name>[\w.:-]{1,80}(?: rank=\d+)?) pid=(?P<pid>\d+)(?:, ip=[\w.:]+)?\)(?: |$)"
+    r"|\[(?P<rank>rank\d+)\]: ?"
+)
+_LOGGER = re.compile(
+    r"(?P<level>DEBUG|INFO|WARNING|ERROR|CRITICAL) \d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?"
+    r" \[?(?P<site>[\w./-]+:\d+)\](?: |$)"
+)
+_REPEATED = re.compile(r" ?\[repeated \d+x across cluster\].*")  # Ray's
+_LONGEST_PREFIX = 300
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    server: str = ""  # the service or the pod, where one log holds several
+    process: str = ""  # as in "Worker_TP1 pid=7"
+    level: str = ""  # empty if no logger of vLLM's wrote the line
+    site: str = ""  # the logger's file:line
+
+
+def lines_of(block: Block) -> Iterator[Line]:
+    for number, text in enumerate(block.data.decode(errors="replace").split("\n")[:-1], block.line):
+        yield from _parts(Line(number, text))
+
+
+def _parts(line: Line) -> Iterator[Line]:
+    # A progress bar ends with a carriage return, and the next writer goes on in the same line.
+    for text in _COLOUR.sub("", line.text).rstrip("\r").split("\r"):
+        collector = _COLLECTOR.match(text)
+        assert collector is not None
+        server = collector["service"] or collector["pod"] or line.server
+        process = f"pid={collector['pid']}" if collector["pid"] else line.process
+        line = line._replace(text=text[collector.end() :], server=server, process=process)
+        if (record := _record(line)) is None:
+            yield _without_vllms_prefixes(line)
+        else:
+            for each in record.text.removesuffix("\n").split("\n"):
+                yield from _parts(record._replace(text=each))
+
+
+def _record(line: Line) -> Line | None:
+    """A line of JSON: Docker's file, `journalctl -o json`, or vLLM's own JSON formatter."""
+    if not line.text.startswith('{"'):
+        return None
+    try:
+        record = json.loads(line.text)
+    except (ValueError, RecursionError):
+        return None
+    texts = (record.get(key) for key in ("log", "MESSAGE", "message", "exc_info"))
+    if not (text := "\n".join(each for each in texts if isinstance(each, str))):
+        return None
+    if "levelname" not in record:
+        return line._replace(text=text)
+    process = f"{record.get('processName', '')} pid={record.get('process', '')}"
+    level, site = str(record["levelname"]), str(record.get("name"))
+    return line._replace(text=text, process=process, level=level, site=site)
+
+
+def _without_vllms_prefixes(line: Line) -> Line:
+    text, process = line.text, line.process
+    # Whatever stands before a prefix is a collector's. Of several, the last is the writer's.
+    found = _PROCESS.search(text, 0, _LONGEST_PREFIX)
+    while found:
+        if found["name"] or "pid=" not in process:
+            process = found["rank"] or f"{found['name']} pid={found['pid']}"
+        text = text[found.end() :]
+        found = _PROCESS.match(text)
+    text = _REPEATED.sub("", text).rstrip()
+    if logger := _LOGGER.search(text, 0, _LONGEST_PREFIX):
+        level, site = logger["level"], logger["site"]
+        return Line(line.number, text[logger.end() :], line.server, process, level, site)
+    return line._replace(text=text, process=process)

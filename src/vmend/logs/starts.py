@@ -1,0 +1,130 @@
+"""Divide a log into the starts of its servers, and note what each one says."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from vmend.deployment import Deployment
+from vmend.logs.lines import Line, lines_of
+from vmend.logs.settings import given_settings, settings_in_effect
+from vmend.logs.sifting import Block
+from vmend.logs.tracebacks import Raised, Writer
+
+_VERSION = r"(?P<version>\d[\w.+-]{0,80})"
+_BANNER = re.compile(rf"(?:█  |vLLM (?:API )?server )version {_VERSION}")
+_ENGINE = re.compile(rf"LLM engine \(v{_VERSION}\) with config: (?P<config>.*)")
+_ARGS = "non-default args: "
+_IS_UP = re.compile(
+    r"init engine \(profile|Application startup complete|Starting vLLM (API )?server"
+    r'|Avg prompt throughput|HTTP/1\.1" 200'
+)
+_ARCHITECTURE = re.compile(r"Resolved architecture: (\w+)")
+_QUANTIZATION = re.compile(r", quantization=(?!None)([\w-]+)")
+_CARD = re.compile(r"device_name=([\w-]+)")  # in the name of a file of tuned kernel settings
+_USAGE_ERROR = re.compile(r"(?:vllm(?: serve)?|api_server\.py): error: (.+)")
+# How a process ends without an exception.
+_DEATH = re.compile(
+    r"died unexpectedly|Fatal Python error|Segfault encountered|Segmentation fault|Bus error"
+    r"|Illegal instruction|^ *what\(\): |(^|\d )Killed( |$)|OOMKilled|killed by the OOM killer"
+    r"|code=(killed|dumped), status=(?!15|2/)|exited with code 13[2-9]"
+    r"|Failed core proc\(s\): \{[^}]*: -\d"
+)
+
+
+@dataclass
+class Start:
+    """One run of one server. A log may begin after its start, so all of this may be missing."""
+
+    line: int
+    server: str = ""
+    version: str = ""
+    deployment: Deployment | None = None
+    has_given_flags: bool = False  # else the deployment has only what the engine prints
+    unreadable_flags: list[str] = field(default_factory=list)
+    architecture: str = ""
+    quantization: str = ""
+    pools: bool = False
+    card_name: str = ""
+    uses_v2_runner: bool = False
+    has_engine: bool = False  # whether the log shows the engine begin to start
+    up_at: list[int] = field(default_factory=list)  # the lines that show it running
+    raised: list[Raised] = field(default_factory=list)
+    deaths: list[Line] = field(default_factory=list)
+    errors: list[Line] = field(default_factory=list)  # every line logged at that level
+    last: Line | None = None  # that one of vLLM's loggers wrote
+
+
+def starts_in(blocks: Iterable[Block]) -> list[Start]:
+    starts: list[Start] = []
+    readers: dict[str, _Reader] = {}
+    expected = 1
+    for block in blocks:
+        if block.line != expected:
+            for each in readers.values():
+                each.writers.clear()
+        expected = block.line + block.lines
+        for line in lines_of(block):
+            reader = readers.get(line.server)
+            if reader is None or reader.is_over_at(line):
+                reader = readers[line.server] = _Reader(Start(line.number, line.server))
+                starts.append(reader.start)
+            reader.take(line)
+    return [each for each in starts if each.last or each.raised or each.deaths or each.up_at]
+
+
+class _Reader:
+    def __init__(self, start: Start) -> None:
+        self.start = start
+        self.writers: dict[tuple[str, str], Writer] = {}
+
+    def is_over_at(self, line: Line) -> bool:
+        start = self.start
+        has_failed = bool(start.raised or start.deaths)
+        if _BANNER.search(line.text) or line.text.startswith(_ARGS):
+            return bool(start.deployment or start.up_at or (has_failed and not start.version))
+        # Each rank of data parallelism starts an engine, but none after another has run or failed.
+        begins = line.text.startswith("Initializing a V1 LLM engine")
+        is_over = bool(start.up_at or has_failed) and not start.has_given_flags
+        return begins and start.has_engine and is_over
+
+    def take(self, line: Line) -> None:
+        if line.level:
+            self.start.last = line
+            if plain := self.writers.get((line.process, "")):
+                plain.end_the_message()
+        if (key := (line.process, line.site)) not in self.writers:
+            self.writers[key] = Writer(self.start.raised)
+        self.writers[key].take(line)
+        self._note_settings(line)
+        self._note_events(line)
+
+    def _note_settings(self, line: Line) -> None:
+        start, text = self.start, line.text
+        if text.startswith(_ARGS):
+            if given := given_settings(text.removeprefix(_ARGS)):
+                (start.deployment, start.unreadable_flags), start.has_given_flags = given, True
+        elif found := _ENGINE.search(text):
+            start.version = found["version"]
+            start.deployment = start.deployment or settings_in_effect(found["config"])
+            start.quantization = "".join(_QUANTIZATION.findall(text)[:1])
+            start.pools = "pooler_config=PoolerConfig" in text
+            start.has_engine |= text.startswith("Initializing")
+        elif found := _BANNER.search(text):
+            start.version = found["version"]
+        elif found := _ARCHITECTURE.match(text):
+            start.architecture = start.architecture or found[1]  # the drafter's comes second
+        elif found := _CARD.search(text):
+            start.card_name = found[1]
+        elif text.startswith("Using V2 Model Runner"):
+            start.uses_v2_runner = True
+
+    def _note_events(self, line: Line) -> None:
+        start, text = self.start, line.text[:1000]
+        if line.level in ("ERROR", "CRITICAL"):
+            start.errors.append(line)
+        if _IS_UP.search(text):
+            start.up_at.append(line.number)
+        elif found := _USAGE_ERROR.match(text):
+            start.raised.append(Raised(line, kind="FlagsRejectedError", text=found[1]))
+        elif line.level not in ("DEBUG", "INFO") and _DEATH.search(text):
+            start.deaths.append(line)

@@ -1,0 +1,122 @@
+"""Put Python's tracebacks together again from the lines of interleaved processes."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+from vmend.logs.lines import Line
+
+_HEADER = re.compile(r"(?:Exception Group )?Traceback \(most recent call last\):$")
+_FRAME = re.compile(r'\s*File "(?P<path>[^"]+)", line (?P<line>\d{1,9})(?:, in (?P<function>.+))?$')
+_EXCEPTION = re.compile(
+    r"(?:(?:[\w<>]+\.)*(?P<kind>_?[A-Z][A-Za-z\d]*[a-z]\w*)|(?:\w+\.)+(?P<lower>\w*error))"
+    r"(?:\(\w+\))?(?:: ?(?P<text>.*))?$"
+)
+_LONE_EXCEPTION = re.compile(r"[\w.]*(Error|Exception): ")
+_LINKS = {
+    "The above exception was the direct cause of the following exception:": True,
+    "During handling of the above exception, another exception occurred:": False,
+}
+# No line of a message starts so: torch's C++ logger, uvicorn, a warning, a shell, a group's frame.
+_ANOTHER_WRITER = re.compile(
+    r"\[[WEI]\d{3,4} |[A-Z]{4,8}: |\S+:\d+: \w*Warning|Process \S+:$|Exception (in|ignored) "
+    r"|.*\d%(\|| Completed)|\S*\$ |\s*\+[-+]{3}|\S+\.service: "
+)
+_MOST_LINES = 40  # of one message
+
+
+@dataclass
+class Frame:
+    path: str
+    line: int
+    function: str
+    source: str = ""
+
+
+@dataclass
+class Raised:
+    """One exception, with those that Python printed before it."""
+
+    first: Line
+    heading: str = ""  # what its writer said just before
+    frames: list[Frame] = field(default_factory=list)
+    kind: str = ""  # empty if the log ends before it
+    text: str = ""
+    earlier: Raised | None = None
+    is_caused: bool = False  # by `earlier`, with `raise ... from`; else raised while handling it
+
+    @property
+    def chain(self) -> list[Raised]:
+        """This exception first, and the root last."""
+        chain = [self]
+        while earlier := chain[-1].earlier:
+            chain.append(earlier)
+        return chain
+
+
+class Writer:
+    """One logger of one process, or what a process prints without a logger."""
+
+    def __init__(self, found: list[Raised]) -> None:
+        self._found = found
+        self._open: Raised | None = None
+        self._last: Raised | None = None
+        self._link: bool | None = None
+        self._said = ""
+        self._margin = 0  # the width of a prefix that we do not know
+
+    def take(self, line: Line) -> None:
+        if header := _HEADER.search(line.text):
+            self._margin = header.start()
+            self._begin(line)
+            return
+        text = line.text[self._margin :]
+        if (link := _LINKS.get(text.strip())) is not None:
+            self._link, self._open = link, None
+        elif self._open and self._open.kind:
+            self._add_to_the_message(self._open, line, text)
+        elif frame := _FRAME.match(text):
+            raised = self._open or self._begin(line)
+            raised.frames.append(Frame(frame["path"], int(frame["line"]), frame["function"] or ""))
+        elif self._open:
+            self._add_to_the_frames(self._open, text)
+        elif _LONE_EXCEPTION.match(text) and _EXCEPTION.match(text):
+            self._add_to_the_frames(self._begin(line), text)
+        elif line.text.strip():
+            self._said, self._link, self._margin = line.text, None, 0
+
+    def end_the_message(self) -> None:
+        if self._open and self._open.kind:
+            self._open = None
+
+    def _begin(self, line: Line) -> Raised:
+        raised = Raised(line, self._said)
+        if self._last and self._link is not None:
+            raised.first, raised.heading = self._last.first, self._last.heading
+            raised.earlier, raised.is_caused = self._last, self._link
+            at = next(at for at in reversed(range(len(self._found))) if self._is_last(at))
+            self._found[at] = raised
+        else:
+            if self._open and self._open.kind:  # the message quotes a traceback, or led up to one
+                raised.heading = self._open.text.rpartition("\n")[2]
+            self._found.append(raised)
+        self._open = self._last = raised
+        self._link, self._said = None, ""
+        return raised
+
+    def _is_last(self, at: int) -> bool:
+        return self._found[at] is self._last
+
+    def _add_to_the_frames(self, raised: Raised, text: str) -> None:
+        if exception := _EXCEPTION.match(text):
+            raised.kind = exception["kind"] or exception["lower"]
+            raised.text = exception["text"] or ""
+        elif raised.frames and not raised.frames[-1].source:
+            raised.frames[-1].source = text.strip()
+
+    def _add_to_the_message(self, raised: Raised, line: Line, text: str) -> None:
+        if _ANOTHER_WRITER.match(text[:200]) or raised.text.count("\n") >= _MOST_LINES:
+            self._open, self._said, self._margin = None, line.text, 0
+        elif "//errors.pydantic.dev/" not in text:
+            raised.text += f"\n{text}"

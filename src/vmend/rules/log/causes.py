@@ -1,0 +1,109 @@
+"""Which exception of a start ended it. Most others repeat that one, or were survived."""
+
+import re
+from dataclasses import dataclass
+
+from vmend.logs.lines import Line
+from vmend.logs.starts import Start
+from vmend.logs.tracebacks import Raised
+
+# What a process raises when it finds that another one has died.
+_ECHO = re.compile(
+    r"EngineDeadError|EngineGenerateError|AsyncEngineDeadError|MQEngineDeadError|ExceptionGroup"
+    r"|ActorDiedError|ChildFailedError|EOFError|BrokenPipeError|ConnectionResetError"
+    r"|CalledProcessError: .*models\.registry|[^\n]*?(Engine core initialization failed"
+    r"|WorkerProc initialization failed|Engine process failed to start|Worker failed with error"
+    r"|Error raised in subprocess|died unexpectedly|died with exit code|Executor failed"
+    r"|Connection (closed|reset) by (remote )?peer|remote process exited"
+    r"|Failed to recv, got 0 bytes)"
+    r"|RuntimeError: cancelled|ValidationError: .*\n.*failed to be inspected"
+    r"|ValueError: .*failed to be inspected"
+)
+_OF_A_SHUTDOWN = ("KeyboardInterrupt", "CancelledError", "SystemExit", "GeneratorExit")
+_FATAL_HEADING = re.compile(r"EngineCore (failed|encountered a fatal)|WorkerProc (failed|hit an)")
+_FATAL_FUNCTIONS = {"run_engine_core", "worker_main", "worker_busy_loop"}
+# Python prints these tracebacks and goes on.
+_SURVIVED_HEADING = re.compile(
+    r"Exception (ignored|in thread|in ASGI|in callback)|Logging error|never retrieved|^future: "
+    r"|^handle: "
+)
+_OF_A_REQUEST = re.compile(r"/(starlette|fastapi)/|/entrypoints/.*serving|/serving\.py")
+_PASSED_ON = re.compile(r"Worker failed with error '(.+)', please check", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Ending:
+    """At most one of these is set. With none, the log shows no death."""
+
+    cause: Raised | None = None
+    death: Line | None = None  # a process ended without an exception
+    echo: Raised | None = None  # the log has only what followed from the cause
+
+
+def ending_of(start: Start) -> Ending:
+    raised = [each for each in start.raised if _is_an_error(each)]
+    fatal = [each for each in raised if _is_fatal(each, start)]
+    if cause := next(filter(None, map(without_echoes, fatal)), None):
+        return Ending(cause=cause)
+    if passed_on := next(filter(None, map(_passed_on, fatal)), None):
+        return Ending(cause=passed_on)
+    if start.deaths:
+        return Ending(death=start.deaths[0])
+    # vLLM logs some causes and goes on, to fail a moment later with a pointer to the log.
+    up_at = max(start.up_at, default=0)
+    logged = [each for each in raised if each.first.number > up_at and not is_of_a_request(each)]
+    if fatal or not start.up_at:
+        until = fatal[0].first.number if fatal else float("inf")
+        earlier = (each for each in reversed(logged) if each.first.number <= until)
+        if cause := next(filter(None, map(without_echoes, filter(_may_end_it, earlier))), None):
+            return Ending(cause=cause)
+    return Ending(echo=fatal[0] if fatal else None)
+
+
+def failed_requests(start: Start) -> list[Raised]:
+    """The exceptions that ended a request, and left the server running."""
+    of_requests = (each for each in start.raised if _is_an_error(each) and is_of_a_request(each))
+    return [each for each in of_requests if each.kind and not any(map(_is_echo, each.chain))]
+
+
+def without_echoes(raised: Raised) -> Raised | None:
+    # The chain of an EngineDeadError is of whatever the API server was doing at that moment.
+    chain = [] if raised.kind == "EngineDeadError" else raised.chain
+    return next((each for each in chain if each.kind and not _is_echo(each)), None)
+
+
+def is_of_a_request(raised: Raised) -> bool:
+    paths = (frame.path for each in raised.chain for frame in each.frames)
+    is_of_the_start = any(frame.function == "<module>" for frame in raised.frames[:3])
+    return not is_of_the_start and any(map(_OF_A_REQUEST.search, paths))
+
+
+def _is_an_error(raised: Raised) -> bool:
+    is_quiet = raised.first.level in ("DEBUG", "INFO", "WARNING")
+    return not is_quiet and not any(each.kind in _OF_A_SHUTDOWN for each in raised.chain)
+
+
+def _is_echo(raised: Raised) -> bool:
+    return bool(_ECHO.match(f"{raised.kind}: {raised.text[:1000]}"))
+
+
+def _may_end_it(raised: Raised) -> bool:
+    is_lone = not raised.frames and bool(raised.first.level)
+    return not is_lone and not _SURVIVED_HEADING.search(raised.heading)
+
+
+def _is_fatal(raised: Raised, start: Start) -> bool:
+    functions = {frame.function for frame in raised.frames}
+    if raised.kind == "EngineDeadError" or functions & _FATAL_FUNCTIONS:
+        return True
+    if _FATAL_HEADING.search(raised.heading) or raised.kind == "FlagsRejectedError":
+        return True
+    went_on = max(start.up_at, default=0) > raised.first.number
+    is_uncaught = bool(raised.frames) and not raised.first.level and not is_of_a_request(raised)
+    return is_uncaught and not went_on and _may_end_it(raised)
+
+
+def _passed_on(raised: Raised) -> Raised | None:
+    """The engine quotes a worker's message. That is all there is if the worker logs elsewhere."""
+    found = _PASSED_ON.match(raised.text)
+    return found and Raised(raised.first, raised.heading, raised.frames, raised.kind, found[1])

@@ -1,0 +1,86 @@
+"""An exception of a log, as the `Failure` that a rehearsal would have recorded for it."""
+
+import re
+
+from vmend.logs.starts import Start
+from vmend.logs.tracebacks import Frame, Raised
+from vmend.rehearsal.protocol import Failure
+from vmend.report import Stage
+
+_PACKAGE = re.compile(r".*(?:site|dist)-packages/(\w+)")
+# By function. The first row that has one of the traceback's wins.
+_STAGES = (
+    (Stage.CONFIG, "create_engine_config|validate_parsed_serve_args|validate_api_server_args"),
+    (Stage.POST_PROCESS, "process_weights_after_loading"),
+    (Stage.LOAD, r"_?load_weights|\w*weight_loader\w*|track_weights_loading|_prepare_weights"),
+    (Stage.BUILD, "initialize_model|load_model"),
+    (Stage.FORWARD, "determine_available_memory|profile_run"),
+    (Stage.WARM_UP, "compile_or_warm_up_model|capture_model"),
+    (Stage.KV_CACHE, r"_initialize_kv_caches|initialize_kv_cache|get_kv_cache_\w+"),
+    (Stage.REQUEST, r"execute_model|sample_tokens|run_busy_loop|step|step_with_batch_queue"),
+)
+_OF_A_DRAFTER = re.compile(r"spec_decode/|models/\w*(eagle|mtp|dflash|dspark|medusa)")
+_NO_MODULE = re.compile(r"No module named '([\w.]+)'")
+_IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
+_MAX_TEXT = 2000
+
+
+def failure_of(raised: Raised, start: Start) -> Failure:
+    chain = _causes(raised)
+    root, text = chain[-1], raised.text.strip()
+    if root is not raised and root.text.strip() not in text:
+        text += f" (caused by {root.kind}: {root.text.strip()})"
+    own = [frame for frame in raised.frames if _package(frame) == "vllm"]
+    frames = [f"{_file(frame)}:{frame.line}:{frame.function}" for frame in own]
+    raisers = [name for name in map(_package, root.frames) if name not in ("torch", "")]
+    missing = [found[1] for each in chain if (found := _NO_MODULE.match(each.text))]
+    stage = _stage(raised, was_up=any(number < raised.first.number for number in start.up_at))
+    # A log does not name the module. In a pooling model, only lm_head is left on the meta device.
+    is_placeholder = start.pools and stage is Stage.POST_PROCESS and "meta tensor" in text.lower()
+    return Failure(
+        stage=stage,
+        kind=raised.kind,
+        text=text if len(text) <= _MAX_TEXT else f"{text[: _MAX_TEXT - 500]} ... {text[-500:]}",
+        ours=False,
+        role="drafter" if any(map(_OF_A_DRAFTER.search, frames)) else "target",
+        site=frames[-1].rpartition(":")[0] if own else "",
+        source=own[-1].source if own else "",
+        frames=frames[-12:],
+        package=raisers[-1] if raisers else "",
+        unimportable=raised.kind in _IMPORT_ERRORS,
+        missing_module=missing[-1] if missing else None,
+        module="lm_head" if is_placeholder else None,
+        module_type="StageMissingLayer" if is_placeholder else None,
+    )
+
+
+def _causes(raised: Raised) -> list[Raised]:
+    chain = [raised]
+    while (earlier := chain[-1].earlier) and (
+        chain[-1].is_caused or earlier.kind in _IMPORT_ERRORS
+    ):
+        chain.append(earlier)
+    return chain
+
+
+def _stage(raised: Raised, *, was_up: bool) -> Stage:
+    """`FILES` stands for a part of the start that is none of the stages."""
+    if raised.kind == "FlagsRejectedError":
+        return Stage.CONFIG
+    functions = {frame.function for each in raised.chain for frame in each.frames}
+    for stage, names in _STAGES:
+        if any(re.fullmatch(names, function) for function in functions):
+            return stage
+    return Stage.REQUEST if was_up else Stage.FILES
+
+
+def _package(frame: Frame) -> str:
+    path = frame.path.replace("\\", "/")
+    if installed := _PACKAGE.match(path):
+        return installed[1]
+    is_of_a_checkout = "/vllm/" in f"/{path}" and not re.search(r"/(lib/python[\d.]+|bin)/", path)
+    return "vllm" if is_of_a_checkout else ""
+
+
+def _file(frame: Frame) -> str:
+    return f"/{frame.path}".replace("\\", "/").rpartition("/vllm/")[2]

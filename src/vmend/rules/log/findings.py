@@ -1,0 +1,134 @@
+"""The findings for one start of a server."""
+
+import re
+import signal
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from vmend.logs.lines import Line
+from vmend.logs.starts import Start
+from vmend.logs.tracebacks import Raised
+from vmend.rehearsal.protocol import Failure
+from vmend.report import Stage, Typed, codes
+from vmend.rules.context import Context
+from vmend.rules.log.causes import ending_of, failed_requests
+from vmend.rules.log.failures import failure_of
+from vmend.rules.quoting import first_sentence, quoted, shortened
+from vmend.rules.signatures import finding_of
+from vmend.wording import count
+
+# vLLM makes these configs from flags. ModelConfig mixes flags and config.json.
+_OF_FLAGS = re.compile(r"\d+ validation errors? for (?!Model|Speculative)\w+Config")
+_SIGNAL = re.compile(r"(?:exit code: |': )-(\d\d?)|status=(\d\d?)/|exited with code (1\d\d)")
+_WIDTHS = re.compile(r"(?:, |tensor [ab] \()(\d{1,9})(?:\]\)|\))")
+_MOST_KINDS = 3  # of failed requests
+
+
+def error_of(start: Start, context: Context) -> Typed | None:
+    """Why this start ended, if it did."""
+    ending = ending_of(start)
+    if ending.cause:
+        finding = _finding(ending.cause, start, context)
+        return replace(finding, notes=(*finding.notes, _place(ending.cause.first)))
+    if ending.death:
+        return _death(ending.death, start)
+    if ending.echo is None:
+        return None
+    said = first_sentence(failure_of(ending.echo, start)) if ending.echo.kind else ""
+    return codes.EngineDied(
+        "the engine died, and this log does not hold the cause",
+        effect="crashes",
+        fault="unknown",
+        notes=(
+            f"{said} only follows from it" if said else "the log ends inside a traceback",
+            "the cause may be in an earlier part of the log, on standard output if this is "
+            "standard error, or in the log of another node",
+            _place(ending.echo.first),
+        ),
+    )
+
+
+def request_warnings(starts: list[Start]) -> Iterator[Typed]:
+    failures = [
+        (raised, failure_of(raised, start)) for start in starts for raised in failed_requests(start)
+    ]
+    times = Counter((failure.kind, failure.site) for _, failure in failures)
+    for key, number in times.most_common(_MOST_KINDS):
+        raised, failure = next(each for each in failures if (each[1].kind, each[1].site) == key)
+        yield codes.RequestFailed(
+            f"at least {count(number, 'request')} failed with {first_sentence(failure)}",
+            severity="warning",
+            fault="unknown",
+            notes=(_place(raised.first),),
+        )
+
+
+def _finding(cause: Raised, start: Start, context: Context) -> Typed:
+    while cause.earlier and not cause.is_caused and _is_of_a_clean_up(cause):
+        cause = cause.earlier
+    failures = [failure_of(each, start) for each in cause.chain[:8] if each.kind]
+    findings = [finding_of(failure, context) for failure in failures]
+    known = [each for each in findings if type(each) is not codes.EngineError]
+    if not known:
+        handled = [f"raised while handling {first_sentence(each)}" for each in failures[1:][-1:]]
+        notes = (*findings[0].notes, *([] if cause.is_caused else handled))
+        return replace(findings[0], fault="unknown", remedies=(), notes=notes)
+    if type(known[0]) is codes.ConfigRejected and _blames_a_flag(cause, start):
+        message = f"vLLM rejects these flags for this model: {quoted(failures[0])}"
+        return known[0].retyped(codes.FlagsRejected, message=message, fault="flag", remedies=())
+    if type(known[0]) is codes.ShapeMismatch and _looks_unpacked(failures[0], start):
+        message = "a tensor does not fit the quantized layer that vLLM builds for it"
+        return known[0].retyped(codes.PrecisionMismatch, message=message)
+    return known[0]
+
+
+def _looks_unpacked(failure: Failure, start: Start) -> bool:
+    """A 16-bit matrix is 2, 4 or 8 times as wide as a packed one. Most loaders name no sizes."""
+    packs = bool(start.quantization) and start.quantization not in ("fp8", "modelopt")
+    widths = sorted(int(each) for each in _WIDTHS.findall(failure.text)[:2])
+    is_multiple = len(widths) == 2 and widths[1] in (2 * widths[0], 4 * widths[0], 8 * widths[0])
+    return packs and failure.stage is Stage.LOAD and (is_multiple or not failure.text)
+
+
+def _is_of_a_clean_up(raised: Raised) -> bool:
+    tidies = re.compile("shutdown|close|cleanup|destroy|__exit__|__del__|capture_end")
+    has_a_cause = bool(raised.earlier and raised.earlier.kind)
+    return has_a_cause and any(tidies.search(frame.function) for frame in raised.frames)
+
+
+def _blames_a_flag(raised: Raised, start: Start) -> bool:
+    """A check tries without the flags. A log tells which config refused, and what it names."""
+    args = start.deployment.args if start.deployment else ()
+    if start.has_given_flags and not args:
+        return False
+    said = re.sub(r"\[type=.*", "", raised.text).replace("_", "-").replace(" ", "-")
+    names = (word[2:].removeprefix("no-") for word in args if word.startswith("--"))
+    is_named = start.has_given_flags and any(name in said for name in names if "-" in name)
+    validates = any(frame.function.startswith("validate_") for frame in raised.frames[-2:])
+    in_the_parser = validates and "entrypoints" in raised.frames[-1].path
+    return is_named or in_the_parser or bool(_OF_FLAGS.match(raised.text))
+
+
+def _death(first: Line, start: Start) -> Typed:
+    said = " ".join(each.text[:1000] for each in start.deaths)
+    found = _SIGNAL.search(said)
+    number = int(found[1] or found[2] or found[3]) % 128 if found else 0
+    if not number and re.search("Killed|OOM killer", said):
+        number = signal.SIGKILL
+    name = next((each.name for each in signal.Signals if each == number), None)
+    notes = [f"the log says: {shortened(first.text.strip(), 400)}", _place(first)]
+    if name == "SIGKILL":
+        notes.insert(1, "if the host or the container ran out of RAM, `dmesg` says so")
+    how = f"was ended by {name}" if name else "died"
+    return codes.EngineDied(
+        f"a process of the server {how}, without a Python exception",
+        effect="crashes",
+        fault="unknown",
+        notes=tuple(notes),
+    )
+
+
+def _place(line: Line) -> str:
+    writer = " of ".join(filter(None, (line.process, line.server)))
+    return f"at line {line.number} of the log" + (f", from {writer}" if writer else "")
