@@ -12,8 +12,8 @@ from vmend.cli import main, serve
 from vmend.installs import Install
 from vmend.report import Finding, Remedy, Report
 from vmend.report.stage import all_stages
-from vmend.workflows.check import hide_secrets
 from vmend.workflows.launch import serve_command
+from vmend.workflows.secrets import hide_secrets
 from vmend.workflows.serve import Plan
 
 FLAGS = ["--runner=pooling", "--served_model_name", "it's $(ours)", "--hf-overrides", '{ "a": 1 }']

@@ -1,6 +1,7 @@
 """Secrets stay out of whatever shows or stores a command."""
 
 import shlex
+from dataclasses import replace
 
 import pytest
 from rehearsing import MTP
@@ -9,7 +10,8 @@ from vmend.cli import main
 from vmend.deployment import Deployment
 from vmend.deployment.command import Command
 from vmend.report import Finding, Remedy, Report
-from vmend.workflows.check import hide_secrets
+from vmend.report.comparison import Comparison
+from vmend.workflows.secrets import hide_secrets
 
 WORDS = (
     "m",
@@ -94,6 +96,7 @@ def test_every_text_of_a_report_is_covered(monkeypatch):
         "c", "error", text, (), (remedy,), file=url, expected=text, found=text, notes=(text,)
     )
     report = Report(url, {}, (finding,), (url,), not_checked=(text,))
+    report = replace(report, comparison=Comparison(url, 0, None, None, ()))
     assert "hush" not in repr(hide_secrets(report, Command(("--api-key", "hush0"))))
 
 

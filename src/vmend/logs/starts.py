@@ -20,6 +20,7 @@ _IS_UP = re.compile(
 )
 _ARCHITECTURE = re.compile(r"Resolved architecture: (\w+)")
 _QUANTIZATION = re.compile(r", quantization=(?!None)([\w-]+)")
+_POOLING = re.compile(r"PoolerConfig\(.{0,200}?pooling_type='(\w+)'")
 _CARD = re.compile(r"device_name=([\w-]+)")  # in the name of a file of tuned kernel settings
 _USAGE_ERROR = re.compile(r"(?:vllm(?: serve)?|api_server\.py): error: (.+)")
 # How a process ends without an exception.
@@ -43,7 +44,7 @@ class Start:
     unreadable_flags: list[str] = field(default_factory=list)
     architecture: str = ""
     quantization: str = ""
-    pools: bool = False
+    pooling: str = ""  # the method, as in "LAST"
     card_name: str = ""
     uses_v2_runner: bool = False
     has_engine: bool = False  # whether the log shows the engine begin to start
@@ -107,7 +108,7 @@ class _Reader:
             start.version = found["version"]
             start.deployment = start.deployment or settings_in_effect(found["config"])
             start.quantization = "".join(_QUANTIZATION.findall(text)[:1])
-            start.pools = "pooler_config=PoolerConfig" in text
+            start.pooling = "".join(_POOLING.findall(text)[:1])
             start.has_engine |= text.startswith("Initializing")
         elif found := _BANNER.search(text):
             start.version = found["version"]

@@ -11,10 +11,11 @@ from vmend import progress
 from vmend.deployment.entries import Entry
 from vmend.errors import RefusedError, VmendError
 from vmend.report import Fault, Finding, Report, Stage, StageState, codes
-from vmend.workflows.check import check_with, hide_secrets
+from vmend.workflows.check import check_with
 from vmend.workflows.checker import Checker
 from vmend.workflows.checkers import Checkers, Prepared, Settings
 from vmend.workflows.scope import Baseline
+from vmend.workflows.secrets import hide_secrets
 
 _INEXACT = (codes.ComposeUnresolved, codes.NotReproduced)
 

@@ -4,13 +4,15 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vmend.deployment import Command, Deployment
+from vmend.deployment import Deployment
 from vmend.deployment.command import words_of
-from vmend.report import Finding, Remedy, Report, Stage
+from vmend.report import Report, Stage
 from vmend.report.report import public
+from vmend.rules.advisories import Setup, advisories_for
 from vmend.rules.subject import Subject
 from vmend.workflows.checker import Checker
 from vmend.workflows.scope import Baseline
+from vmend.workflows.secrets import hide_secrets
 from vmend.workflows.values import examine_values
 
 
@@ -81,6 +83,7 @@ def check_subject(
 
         findings = [with_repair_offered(each, subject, checker.options) for each in findings]
     report = checker.report(subject)
+    findings += advisories_for(Setup.of(subject, report.pooling))
     report = with_values(replace(report, findings=tuple(findings)))
     report = replace(report, not_checked=_not_checked(report, subject))
     return hide_secrets(report, subject.deployment.command)
@@ -96,34 +99,3 @@ def _not_checked(report: Report, subject: Subject) -> tuple[str, ...]:
         items.append("a real AMD card (these results are unconfirmed by hardware)")
     memory = () if report.memory else ("memory use",)
     return (*items, *report.not_checked, "GPU kernels", *memory)
-
-
-def hide_secrets(report: Report, command: Command) -> Report:
-    """Hide keys and tokens: a report repeats the flags, quotes vLLM, and ends up in logs."""
-
-    hide = command.hide
-
-    def hidden_remedy(remedy: Remedy) -> Remedy:
-        words = Command(remedy.command).shown
-        flags = tuple((n, hide(v) if isinstance(v, str) else v) for n, v in remedy.flags)
-        return replace(remedy, description=hide(remedy.description), command=words, flags=flags)
-
-    def hidden(finding: Finding) -> Finding:
-        return replace(
-            finding,
-            message=hide(finding.message),
-            file=finding.file and hide(finding.file),
-            expected=finding.expected and hide(finding.expected),
-            found=finding.found and hide(finding.found),
-            notes=tuple(map(hide, finding.notes)),
-            remedies=tuple(map(hidden_remedy, finding.remedies)),
-        )
-
-    model, *args = Command((report.model, *report.args)).shown
-    return replace(
-        report,
-        model=model,
-        args=tuple(args),
-        findings=tuple(map(hidden, report.findings)),
-        not_checked=tuple(map(hide, report.not_checked)),
-    )

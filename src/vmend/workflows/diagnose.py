@@ -13,7 +13,7 @@ from vmend.logs.starts import Start, starts_in
 from vmend.rehearsal.cards import all_cards, card_like
 from vmend.report import Finding, Typed
 from vmend.rules.context import Context
-from vmend.rules.log.findings import error_of, request_warnings
+from vmend.rules.log.findings import advisories_of, error_of, request_warnings
 from vmend.rules.quoting import shortened
 from vmend.workflows.secrets import without_secrets
 
@@ -44,7 +44,8 @@ def diagnose(log: IO[bytes], name: str) -> LogReport:
         raise InputError(f"{name} holds no line that vLLM wrote, and no traceback")
     errors = _errors(starts)
     start = errors[0][0] if errors else starts[-1]
-    findings = [*(_among(starts, *each, start) for each in errors), *request_warnings(starts)]
+    findings = [_among(starts, *each, start) for each in errors]
+    findings += [*advisories_of(start, _context(start)), *request_warnings(starts)]
     given = (each.deployment.args for each in starts if each.deployment)
     secrets = Command(tuple(word for args in dict.fromkeys(given) for word in args))
     is_unfinished = not errors and not start.up_at and bool(start.deployment or start.version)

@@ -16,10 +16,11 @@ from vmend.rules.shortages import fits_its_length
 from vmend.rules.subject import Subject
 from vmend.wording import count
 from vmend.workflows import fit_levers, reliefs
-from vmend.workflows.check import check_subject, hide_secrets
+from vmend.workflows.check import check_subject
 from vmend.workflows.checker import Checker
 from vmend.workflows.fit_levers import CACHE_DTYPE, COSTS
 from vmend.workflows.reliefs import LENGTH, SEQUENCES, Changes, with_flags
+from vmend.workflows.secrets import hide_secrets
 
 _MOST_PLANS = 3
 _WORTH_A_COST = 1.05  # times the context without it

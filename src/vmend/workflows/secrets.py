@@ -3,7 +3,20 @@
 from dataclasses import replace
 
 from vmend.deployment import Command
-from vmend.report import Finding, Remedy
+from vmend.report import Finding, Remedy, Report
+
+
+def hide_secrets(report: Report, command: Command) -> Report:
+    model, *args = Command((report.model, *report.args)).shown
+    comparison = report.comparison
+    return replace(
+        report,
+        model=model,
+        args=tuple(args),
+        findings=tuple(without_secrets(each, command) for each in report.findings),
+        not_checked=tuple(map(command.hide, report.not_checked)),
+        comparison=comparison and replace(comparison, base=command.hide(comparison.base)),
+    )
 
 
 def without_secrets(finding: Finding, command: Command) -> Finding:

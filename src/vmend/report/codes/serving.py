@@ -9,3 +9,7 @@ class EngineDied(Typed, code="engine-died"):
 
 class RequestFailed(Typed, code="request-failed"):
     """A request ended with an exception, and the server went on."""
+
+
+class Advisory(Typed, code="advisory"):
+    """The deployment meets the condition of a fault that vLLM's users have reported."""

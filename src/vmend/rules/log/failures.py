@@ -36,7 +36,7 @@ def failure_of(raised: Raised, start: Start) -> Failure:
     missing = [found[1] for each in chain if (found := _NO_MODULE.match(each.text))]
     stage = _stage(raised, was_up=any(number < raised.first.number for number in start.up_at))
     # A log does not name the module. In a pooling model, only lm_head is left on the meta device.
-    is_placeholder = start.pools and stage is Stage.POST_PROCESS and "meta tensor" in text.lower()
+    is_placeholder = start.pooling and stage is Stage.POST_PROCESS and "meta tensor" in text.lower()
     return Failure(
         stage=stage,
         kind=raised.kind,

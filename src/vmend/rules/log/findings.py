@@ -11,6 +11,7 @@ from vmend.logs.starts import Start
 from vmend.logs.tracebacks import Raised
 from vmend.rehearsal.protocol import Failure
 from vmend.report import Stage, Typed, codes
+from vmend.rules.advisories import Setup, advisories_for
 from vmend.rules.context import Context
 from vmend.rules.log.causes import ending_of, failed_requests
 from vmend.rules.log.failures import failure_of
@@ -21,7 +22,7 @@ from vmend.wording import count
 # vLLM makes these configs from flags. ModelConfig mixes flags and config.json.
 _OF_FLAGS = re.compile(r"\d+ validation errors? for (?!Model|Speculative)\w+Config")
 _SIGNAL = re.compile(r"(?:exit code: |': )-(\d\d?)|status=(\d\d?)/|exited with code (1\d\d)")
-_WIDTHS = re.compile(r"(?:, |tensor [ab] \()(\d{1,9})(?:\]\)|\))")
+_WIDTHS = re.compile(r"(?:, |\()(\d{1,9})\]?\)")
 _MOST_KINDS = 3  # of failed requests
 
 
@@ -47,6 +48,20 @@ def error_of(start: Start, context: Context) -> Typed | None:
             _place(ending.echo.first),
         ),
     )
+
+
+def advisories_of(start: Start, context: Context) -> Iterator[Typed]:
+    setup = Setup(
+        context.version,
+        context.card,
+        context.flags,
+        {"VLLM_USE_V2_MODEL_RUNNER": "1"} if start.uses_v2_runner else {},
+        start.architecture,
+        pools_last_token=start.pooling == "LAST",
+    )
+    raised = (each.text for last in start.raised for each in last.chain)
+    logged = (line.text for line in (*start.errors, *start.deaths))
+    return advisories_for(setup, "\n".join((*raised, *logged)))
 
 
 def request_warnings(starts: list[Start]) -> Iterator[Typed]:
