@@ -1,8 +1,12 @@
-"""Header-only checkpoints: any size, in sparse files whose bytes are all zero."""
+"""Header-only checkpoints: any size, in sparse files whose bytes are zero.
+
+Only F32 scales of one value are 1, since a check reads them.
+"""
 
 import json
 import math
 import shutil
+import struct
 from pathlib import Path
 
 from checkpoints import WIDTHS
@@ -30,5 +34,9 @@ def write_shapes(folder, shapes, *, like=None):
     text = json.dumps(header).encode()
     with open(Path(folder, "model.safetensors"), "wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
+        for entry in header.values():
+            if entry["dtype"] == "F32" and math.prod(entry["shape"]) == 1:
+                file.seek(8 + len(text) + entry["data_offsets"][0])
+                file.write(struct.pack("<f", 1))
         file.truncate(8 + len(text) + end)
     return folder

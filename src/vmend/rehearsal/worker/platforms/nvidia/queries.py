@@ -108,6 +108,7 @@ def install(card: Card) -> None:
     torch.cuda.Stream = torch.Stream = _Stream
     torch.cuda.Event = torch.Event = Idle
     torch.cuda.CUDAGraph = torch.cuda.graph = Idle
+    torch.cuda.MemPool = torch.cuda.use_mem_pool = Idle
     torch.cuda.device = torch.accelerator.device_index = Idle
     answer(torch.Tensor, record_stream=None)
     answer(torch._C, _cuda_getCurrentRawStream=0)
