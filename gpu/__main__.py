@@ -1,4 +1,4 @@
-"""Show each catalogue fault on stock vLLM 0.24.0, and its cure, on an H100."""
+"""Show each catalogue fault on stock vLLM and its cure, or that this vLLM has it no more."""
 
 import argparse
 import json
@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from dataclasses import asdict
@@ -13,20 +14,26 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from gpu import compiled, dflash, encoders, gpt_oss, heads, images, quark, verdicts
-from gpu.lab import Claim, Lab, side_by_side
+from gpu import compiled, dflash, encoders, gpt_oss, heads, images, padded, quark, verdicts
+from gpu.claims import Claim, patch_statuses
+from gpu.lab import Lab, side_by_side
 
+# Servers start in about this order. The last three reuse the Triton kernels that `heads` compiles.
 SCENARIOS = {
     "verdicts": verdicts.run,
-    "heads": heads.run,
+    "heads": heads.dense,
     "compiled": compiled.run,
-    "images": images.run,
     "dflash": dflash.serving,
     "context": dflash.context,
     "pooling": encoders.pooling,
     "tied": encoders.tied,
     "gpt-oss": gpt_oss.run,
     "quark": quark.run,
+    "padded": padded.run,
+    "inline-head": heads.inline,
+    "images": images.run,
+    "moe-head": heads.with_experts,
+    "ct-head": heads.compressed_tensors,
 }
 
 
@@ -43,24 +50,34 @@ def parse() -> argparse.Namespace:
     return options
 
 
-def play(name: str, scenario, lab: Lab) -> list[Claim]:
-    claims, start = [], time.monotonic()
-    try:
-        for claim in scenario(lab):
-            claims.append(claim)
-    except Exception:
-        claims.append(
-            Claim("the scenario runs to its end", False, {"error": traceback.format_exc()})
-        )
-    lines = [f"{'ok  ' if c.holds else 'FAIL'} {c.text}  {json.dumps(c.seen)}" for c in claims]
-    print(f"== {name}, {time.monotonic() - start:.0f} s", *lines, sep="\n", flush=True)
-    return claims
+class Results:
+    """Written after each scenario, so that a run that is cut short leaves what it has seen."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.claims, self._writing = path, {}, threading.Lock()
+        self.machine, self.start = describe_machine(), time.monotonic()
+
+    def play(self, name: str, scenario, lab: Lab) -> None:
+        claims = []
+        try:
+            claims.extend(scenario(lab))
+        except Exception:
+            error = {"error": traceback.format_exc()}
+            claims.append(Claim("the scenario runs to its end", False, error))
+        lines = [f"{'ok  ' if c.holds else 'FAIL'} {c.text}  {json.dumps(c.seen)}" for c in claims]
+        with self._writing:
+            seconds = round(time.monotonic() - self.start)
+            print(f"== {name}, at {seconds} s", *lines, sep="\n", flush=True)
+            self.claims[name] = [asdict(claim) for claim in claims]
+            document = {"machine": self.machine, "seconds": seconds, "claims": self.claims}
+            self.path.write_text(json.dumps(document, indent=1) + "\n")
 
 
 def describe_machine() -> dict:
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     packages = {name: version(name) for name in ("vllm", "torch", "transformers")}
-    return {"gpu": subprocess.check_output(query, text=True).strip(), **packages}
+    states = {name: status["state"] for name, status in patch_statuses().items()}
+    return {"gpu": subprocess.check_output(query, text=True).strip(), **packages, "patches": states}
 
 
 def main() -> int:
@@ -74,20 +91,15 @@ def main() -> int:
             return 0
         lab = Lab(Path(folder), options.out / "logs", options.engines)
         chosen = {name: SCENARIOS[name] for name in options.names or SCENARIOS}
-        results = {}
+        results = Results(options.out / "results.json")
         # This one watches the card's memory, so it runs before any engine does.
         if chosen.pop("verdicts", None):
-            results["verdicts"] = play(
-                "verdicts", partial(verdicts.run, reference=options.reference), lab
-            )
-        results |= side_by_side(
-            **{name: partial(play, name, run, lab) for name, run in chosen.items()}
+            results.play("verdicts", partial(verdicts.run, reference=options.reference), lab)
+        side_by_side(
+            **{name: partial(results.play, name, run, lab) for name, run in chosen.items()}
         )
 
-    claims = {name: [asdict(claim) for claim in each] for name, each in results.items()}
-    document = {"machine": describe_machine(), "claims": claims}
-    (options.out / "results.json").write_text(json.dumps(document, indent=1) + "\n")
-    held = [claim.holds for each in results.values() for claim in each]
+    held = [claim["holds"] for each in results.claims.values() for claim in each]
     print(f"{sum(held)} of {len(held)} claims hold")
     return 0 if all(held) else 1
 

@@ -5,7 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from gpu import models
-from gpu.lab import STOCK, VMEND, Claim, Lab, compare_tokens, side_by_side
+from gpu.claims import Claim, compare_tokens
+from gpu.lab import STOCK, VMEND, Lab, side_by_side
 
 PATCHED = [*VMEND, "run", "--patch", Path(__file__).with_name("negate-mlp.patch"), "--", *STOCK]
 COMMANDS = {"off": STOCK, "on": PATCHED}

@@ -1,4 +1,4 @@
-"""One DFlash drafter of a real size, inside a patched engine: its context K and V, and their cost.
+"""One DFlash drafter of a real size, inside an engine: its context K and V, and their cost.
 
 usage: python -m gpu.context_kv FOLDER SCHEME
 """
@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 
 from gpu import models
-from gpu.dflash import EXCLUDED
+from gpu.dflash import EXCLUDED, RAW_WEIGHTS
 from gpu.lab import PROMPTS, SMALL_LLM, card
 from gpu.schemes import SCHEMES
 
@@ -40,6 +40,8 @@ def measure(drafter, weights: dict, config: dict, folder: Path) -> dict:
             "v_error": _error(found[1], expected[1]),
             "recovered_error": _error(rows, true_rows),
         }
+    if not RAW_WEIGHTS.present:
+        return seen  # the two routes are the patch's
     with card(folder, alone=True):
         seen["microseconds"] = {
             tokens: [_time(drafter, tokens, states.shape[1], weight) for weight in (None, rows)]

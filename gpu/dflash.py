@@ -1,30 +1,26 @@
 """dflash-quantized-kv: quantized drafters, at the size of a real one and under `vmend serve`."""
 
+import json
+import shutil
 import sys
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 from gpu import models
-from gpu.lab import (
-    EAGER,
-    MENDED,
-    STOCK,
-    VMEND,
-    Claim,
-    Lab,
-    result_in,
-    same_tokens,
-    side_by_side,
-    speculate,
-)
+from gpu.claims import Claim, Fault, same_tokens
+from gpu.lab import EAGER, MENDED, STOCK, VMEND, Lab, result_in, side_by_side, speculate
 from gpu.schemes import SCHEMES
 
 PATCH = "dflash-quantized-kv"
+RAW_WEIGHTS = Fault(PATCH, ("Qwen3 attention", "Qwen3 context"))
+# A config that names the projections, and not their class, meets one more fault.
+BY_NAME, FUSED_NAMES = "ct-w4a16-by-name", Fault(PATCH, (*RAW_WEIGHTS.sites, "Qwen3 fused names"))
 EXCLUDED = ["fc", "model.fc"]
 # Relative errors. Static FP8 rounds its inputs to 3 bits of mantissa; the rest add only BF16's.
 TOLERANCE, STATIC_FP8_TOLERANCE = 0.01, 0.04
 # Where `vmend serve` is tried, and with what flags.
-SERVED = {"quark-mxfp4": EAGER, "modelopt-fp8": [], "ct-w4a16": []}
+SERVED = {"quark-mxfp4": EAGER, "modelopt-fp8": [], "ct-w4a16": [], BY_NAME: EAGER}
 
 
 def serving(lab: Lab) -> Iterator[Claim]:
@@ -33,26 +29,38 @@ def serving(lab: Lab) -> Iterator[Claim]:
         config, weights = models.qwen3(num_hidden_layers=3)
         drafter = models.dflash(config, layers=2, heads=4, kv_heads=2)
     target = models.save(folder / "target", config, weights)
-    servers = {"baseline": [*STOCK, target, *EAGER]}
-    for scheme in SCHEMES:
-        model = models.save(folder / scheme, *drafter, scheme, EXCLUDED)
-        flags = [target, *speculate(method="dflash", model=str(model), num_speculative_tokens=3)]
-        servers[f"{scheme}-stock"] = [*STOCK, *flags, *EAGER]
-        if scheme in SERVED:
-            servers[scheme] = [*MENDED, *flags, *SERVED[scheme]]
-    seen = side_by_side(
-        **{
-            name: partial(lab.visit, f"dflash-{name}", command, "generate")
-            for name, command in servers.items()
-        }
-    )
-    for scheme in SCHEMES:
-        stock = seen[f"{scheme}-stock"]
-        in_drafter = "qwen3_dflash.py" in (lab.logs / f"dflash-{scheme}-stock.log").read_text()
-        yield Claim(f"{scheme}: stock vLLM dies", "error" in stock and in_drafter, stock)
-    for scheme, flags in SERVED.items():
-        text = f"{scheme}, vmend serve{'' if flags else ', compiled'}: the baseline's tokens"
-        yield same_tokens(text, seen["baseline"], seen[scheme], PATCH)
+    drafters = {name: models.save(folder / name, *drafter, name, EXCLUDED) for name in SCHEMES}
+    drafters[BY_NAME] = _naming_its_projections(drafters["ct-w4a16"], folder / BY_NAME)
+    flags = {
+        name: [target, *speculate(method="dflash", model=str(model), num_speculative_tokens=3)]
+        for name, model in drafters.items()
+    }
+    servers = {name: [*MENDED, *flags[name], *more] for name, more in SERVED.items()}
+    servers |= {f"{name}-stock": [*STOCK, *flags[name], *EAGER] for name in drafters}
+    seen = lab.visit_all("dflash", servers | {"baseline": [*STOCK, target, *EAGER]}, "generate")
+    for name in drafters:
+        fault, stock = FUSED_NAMES if name == BY_NAME else RAW_WEIGHTS, seen[f"{name}-stock"]
+        if fault.present:
+            in_drafter = "qwen3_dflash.py" in (lab.logs / f"dflash-{name}-stock.log").read_text()
+            yield Claim(f"{name}: stock vLLM dies", "error" in stock and in_drafter, stock)
+        else:
+            text = f"{name}, stock vLLM: the baseline's tokens"
+            yield same_tokens(text, seen["baseline"], stock, [])
+        if name in SERVED:
+            how = fault.served if SERVED[name] else f"compiled, {fault.served}"
+            text = f"{name}, {how}: the baseline's tokens"
+            yield same_tokens(text, seen["baseline"], seen[name], fault.cure)
+
+
+def _naming_its_projections(drafter: Path, copy: Path) -> Path:
+    path = shutil.copytree(drafter, copy) / "config.json"
+    config = json.loads(path.read_text())
+    [group] = config["quantization_config"]["config_groups"].values()
+    group["targets"] = [
+        rf"re:.*\.{name}_proj$" for name in ("q", "k", "v", "o", "gate", "up", "down")
+    ]
+    path.write_text(json.dumps(config))
+    return copy
 
 
 def context(lab: Lab) -> Iterator[Claim]:
@@ -63,7 +71,9 @@ def context(lab: Lab) -> Iterator[Claim]:
 
     def measure(scheme: str) -> str:
         script = [sys.executable, "-m", "gpu.context_kv", lab.folder, scheme]
-        command = [*VMEND, "run", "--patch", PATCH, "--", *script]
+        command = (
+            [*VMEND, "run", "--patch", PATCH, "--", *script] if RAW_WEIGHTS.present else script
+        )
         return lab.run(f"context-{scheme}", command, VLLM_ENABLE_V1_MULTIPROCESSING="0")
 
     logs = side_by_side(**{scheme: partial(measure, scheme) for scheme in ("bf16", *SCHEMES)})
@@ -74,7 +84,7 @@ def context(lab: Lab) -> Iterator[Claim]:
             continue
         tolerance = STATIC_FP8_TOLERANCE if scheme == "modelopt-fp8" else TOLERANCE
         yield Claim(text, max(seen["k_error"], seen["v_error"]) <= tolerance, seen)
-        if scheme != "bf16":
+        if scheme != "bf16" and RAW_WEIGHTS.present:
             exact = seen["recovered_error"] <= 0.005
             faster = all(fused < layers for layers, fused in seen["microseconds"].values())
             right = seen["route"] == ("fused" if exact and faster else "per-layer")

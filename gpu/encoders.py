@@ -1,12 +1,12 @@
 """placeholder-quant-method and quantized-tied-embeddings: ModelOpt exports."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import torch
 
 from gpu import models
-from gpu.lab import EAGER, MENDED, STOCK, Claim, Lab, same_tokens, side_by_side
+from gpu.claims import Claim, Fault, fault_and_cure
+from gpu.lab import EAGER, MENDED, STOCK, Lab
 
 POOLING = ["--runner", "pooling", "--convert", "embed", *EAGER]
 SCHEMES = ("modelopt-fp8", "modelopt-nvfp4")
@@ -24,27 +24,31 @@ def pooling(lab: Lab) -> Iterator[Claim]:
         servers[f"{scheme}-stock"] = [*STOCK, export]
         servers[f"{scheme}-mended"] = [*MENDED, export]
         servers[f"{scheme}-listed"] = [*STOCK, listed]
-    seen = side_by_side(
-        **{
-            name: partial(lab.visit, f"pooling-{name}", [*command, *POOLING], "embed", "probe")
-            for name, command in servers.items()
-        }
-    )
+    seen = lab.visit_all("pooling", servers, "embed", "probe", flags=POOLING)
+    fault = Fault("placeholder-quant-method")
     for scheme in SCHEMES:
         stock, mended = seen[f"{scheme}-stock"], seen[f"{scheme}-mended"]
-        yield Claim(f"{scheme}: stock vLLM dies", "meta" in stock.get("error", "").lower(), stock)
-        text = f"{scheme}, vmend serve: embeds as with lm_head excluded"
-        if "error" in mended:
-            yield Claim(text, False, mended)
-            continue
-        figures = {
-            "patches": mended["patches"],
-            "probe": mended["probe"]["exit"],
-            "cosine_to_excluded": _least_cosine(mended, seen[f"{scheme}-listed"]),
-            "cosine_to_bf16": _least_cosine(mended, seen["bf16"]),
-        }
-        chosen = mended["patches"] == ["placeholder-quant-method"] and figures["probe"] == 0
-        yield Claim(text, chosen and figures["cosine_to_excluded"] >= 0.999, figures)
+        references = seen[f"{scheme}-listed"], seen["bf16"]
+        if fault.present:
+            dies = "meta" in stock.get("error", "").lower()
+            yield Claim(f"{scheme}: stock vLLM dies", dies, stock)
+        else:
+            yield _embeds_alike(f"{scheme}, stock vLLM", stock, [], *references)
+        yield _embeds_alike(f"{scheme}, {fault.served}", mended, fault.cure, *references)
+
+
+def _embeds_alike(what: str, visit: dict, patches: list[str], listed: dict, bf16: dict) -> Claim:
+    text = f"{what}: embeds as with lm_head excluded"
+    if failed := next((each for each in (visit, listed, bf16) if "error" in each), None):
+        return Claim(text, False, failed)
+    figures = {
+        "plan": visit["plan"],
+        "probe": visit["probe"]["exit"],
+        "cosine_to_excluded": _least_cosine(visit, listed),
+        "cosine_to_bf16": _least_cosine(visit, bf16),
+    }
+    chosen = visit["patches"] == patches and figures["probe"] == 0
+    return Claim(text, chosen and figures["cosine_to_excluded"] >= 0.999, figures)
 
 
 def tied(lab: Lab) -> Iterator[Claim]:
@@ -59,15 +63,8 @@ def tied(lab: Lab) -> Iterator[Claim]:
         "modelopt-fp8",
         ["lm_head"],
     )
-    seen = side_by_side(
-        stock=partial(lab.visit, "tied-stock", [*STOCK, export, *EAGER]),
-        mended=partial(lab.visit, "tied-mended", [*MENDED, export, *EAGER], "generate"),
-        twin=partial(lab.visit, "tied-twin", [*STOCK, twin, *EAGER], "generate"),
-    )
-    stock, mended = seen["stock"], seen["mended"]
-    yield Claim("stock vLLM dies", "NotImplementedError" in stock.get("error", ""), stock)
-    text = "vmend serve: the tokens of an untied copy"
-    yield same_tokens(text, seen["twin"], mended, "quantized-tied-embeddings")
+    seen, fault = lab.beside_twin("tied", export, twin), Fault("quantized-tied-embeddings")
+    yield from fault_and_cure(fault, seen, "NotImplementedError", "an untied copy")
 
 
 def _least_cosine(one: dict, other: dict) -> float:

@@ -11,8 +11,21 @@ from functools import partial
 import torch
 
 from gpu import models
-from gpu.lab import SMALL_LLM, VMEND, Claim, Lab, card, result_in, side_by_side
+from gpu.claims import Claim, Fault
+from gpu.lab import (
+    EAGER,
+    MENDED,
+    SMALL,
+    SMALL_LLM,
+    VMEND,
+    Lab,
+    card,
+    choice_in,
+    result_in,
+    side_by_side,
+)
 
+FAULT = Fault("gpt-oss-expert-names")
 TOKENS = [(37 * at) % 500 for at in range(64)]
 TOLERANCE = 0.05  # of the mean log-probability's error; a model without its experts is off by 0.6
 
@@ -23,19 +36,25 @@ def run(lab: Lab) -> Iterator[Claim]:
     folder = lab.folder / "gpt-oss"
     models.save(folder, json.loads(model.config.to_json_string()), model.state_dict())
     script = [sys.executable, "-m", "gpu.gpt_oss", folder]
-    patched = [*VMEND, "run", "--patch", "gpt-oss-expert-names", "--", *script]
+    jobs = {"stock": script}
+    if FAULT.present:
+        jobs["patched"] = [*VMEND, "run", "--patch", FAULT.patch, "--", *script]
+    jobs["plan"] = [*MENDED, folder, "--dry-run", *SMALL, *EAGER]
     with card(lab.folder):
         logs = side_by_side(
-            stock=partial(lab.run, "gpt-oss-stock", script),
-            patched=partial(lab.run, "gpt-oss-patched", patched),
+            **{name: partial(lab.run, f"gpt-oss-{name}", job) for name, job in jobs.items()}
         )
-    stock, mended = result_in(logs["stock"]), result_in(logs["patched"])
-    yield Claim("stock vLLM dies", "KeyError" in stock.get("error", ""), stock)
-    text = "patched: the log-probabilities of transformers"
-    if "error" in mended:
-        yield Claim(text, False, mended)
+    choice = choice_in(logs["plan"])
+    yield Claim(FAULT.served, bool(choice["plan"]) and choice["patches"] == FAULT.cure, choice)
+    if FAULT.present:
+        stock = result_in(logs["stock"])
+        yield Claim("stock vLLM dies", "KeyError" in stock.get("error", ""), stock)
+    working = "patched" if FAULT.present else "stock"
+    text, seen = f"{working} vLLM: the log-probabilities of transformers", result_in(logs[working])
+    if "error" in seen:
+        yield Claim(text, False, seen)
         return
-    error = (torch.tensor(mended["logprobs"]) - expected_logprobs(model)).abs().mean().item()
+    error = (torch.tensor(seen["logprobs"]) - expected_logprobs(model)).abs().mean().item()
     yield Claim(text, error <= TOLERANCE, {"mean_error": round(error, 4)})
 
 

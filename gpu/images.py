@@ -12,13 +12,13 @@ import numpy
 from PIL import Image
 
 from gpu import models
+from gpu.claims import Claim, Fault
 from gpu.lab import (
     EAGER,
     MENDED,
     PROMPTS,
     QWEN35,
     STOCK,
-    Claim,
     Lab,
     Server,
     first_error,
@@ -27,9 +27,9 @@ from gpu.lab import (
 )
 from vmend.probe.client import NoAnswerError
 
-UNPADDED = speculate(method="mtp", num_speculative_tokens=2, disable_padded_drafter_batch=True)
+FAULT = Fault("drafter-mm-mask")
 # An image is 144 tokens, so it shares three steps with the requests that decode.
-FLAGS = [*UNPADDED, *QWEN35, *EAGER, "--max-num-batched-tokens", "64", "--enable-chunked-prefill"]
+FLAGS = [*QWEN35, *EAGER, "--max-num-batched-tokens", "64", "--enable-chunked-prefill"]
 IMAGES, DECODERS = 12, 3
 
 
@@ -37,17 +37,25 @@ def run(lab: Lab) -> Iterator[Claim]:
     with lab.building:
         config, weights, head = models.qwen35()
     model = models.save(lab.folder / "images", config, weights, plain=head)
+    # The setting went with the code that had the fault.
+    unpadded = {} if "not-applicable" in FAULT.states else {"disable_padded_drafter_batch": True}
+    flags = [*speculate(method="mtp", num_speculative_tokens=2, **unpadded), *FLAGS]
     seen = side_by_side(
-        stock=partial(_send_images, lab, "images-stock", [*STOCK, model, *FLAGS]),
-        mended=partial(_send_images, lab, "images-mended", [*MENDED, model, *FLAGS]),
+        mended=partial(_send_images, lab, "images-mended", [*MENDED, model, *flags]),
+        stock=partial(_send_images, lab, "images-stock", [*STOCK, model, *flags]),
     )
     stock, mended = seen["stock"], seen["mended"]
-    dies = stock["alone"] == 200 and not stock["healthy"] and "IndexError" in stock["error"]
-    yield Claim("stock vLLM answers an image alone, and dies of one amid decoding", dies, stock)
-    survives = mended["answered"] == IMAGES and mended["healthy"]
-    yield Claim(
-        "vmend serve survives", survives and mended["patches"] == ["drafter-mm-mask"], mended
-    )
+    if FAULT.present:
+        dies = stock["alone"] == 200 and not stock["healthy"] and "IndexError" in stock["error"]
+        yield Claim("stock vLLM answers an image alone, and dies of one amid decoding", dies, stock)
+    else:
+        yield _survives("stock vLLM", stock, [])
+    yield _survives(FAULT.served, mended, FAULT.cure)
+
+
+def _survives(what: str, seen: dict, patches: list[str]) -> Claim:
+    holds = seen["answered"] == IMAGES and seen["healthy"] and seen["patches"] == patches
+    return Claim(f"{what}: every image is answered", holds, seen)
 
 
 def _send_images(lab: Lab, name: str, command: list) -> dict:
@@ -59,7 +67,7 @@ def _send_images(lab: Lab, name: str, command: list) -> dict:
         time.sleep(1)
         statuses = [_ask_about_image(server, seed) for seed in range(1, IMAGES + 1)]
         done.set()
-        seen = {"patches": server.patches, "alone": alone, "answered": statuses.count(200)}
+        seen = {**server.choice, "alone": alone, "answered": statuses.count(200)}
         seen["healthy"] = server.is_healthy()
     return {**seen, "error": "" if seen["healthy"] else first_error(server.log.read_text())}
 

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from vmend.probe.client import Client, NoAnswerError
@@ -32,17 +32,7 @@ SMALL_LLM |= {"gpu_memory_utilization": 0.03, "kv_cache_memory_bytes": 256 << 20
 QWEN35 = ["--gdn-prefill-backend", "triton", "--limit-mm-per-prompt", '{"image":1,"video":0}']
 # None is a single token: vLLM 0.24.0 would start that from an earlier request's recurrent state.
 PROMPTS = ("The quick brown fox", "import os\n", "0 1 1 2 3 5 8 13 21 34 " * 3, "Why so blue?")
-NEAR_TIE = 0.13  # two steps of a BF16 logit between 8 and 16
 PATIENCE = 420
-
-
-@dataclass(frozen=True)
-class Claim:
-    """One statement that a run bears out or not, with what was measured."""
-
-    text: str
-    holds: bool
-    seen: dict = field(default_factory=dict)
 
 
 class ServerDiedError(Exception):
@@ -73,6 +63,18 @@ def result_in(log: str) -> dict:
     return json.loads(result[1]) if result else {"error": first_error(log)}
 
 
+def choice_in(log: str) -> dict:
+    """The patches that `vmend serve` chose, on what basis, and what its check still found."""
+    line = re.search(r'^\{"schema".*', log, re.MULTILINE)
+    if not line:
+        return {"patches": [], "plan": None}
+    plan = json.loads(line[0])
+    bases = {patch["name"]: patch["basis"] for patch in plan["patches"]}
+    found = sorted({finding["code"] for finding in plan["report"]["findings"]})
+    summary = {"patches": bases, "verdict": plan["report"]["verdict"], "findings": found}
+    return {"patches": list(bases), "plan": summary}
+
+
 def first_error(log: str) -> str:
     errors = re.findall(r"\b(?:\w+Error)(?:: .*|$)", log, re.MULTILINE)
     return errors[0][:200] if errors else log[-200:]
@@ -84,10 +86,8 @@ class Server:
         self.client = Client(self.url, timeout=PATIENCE)
 
     @property
-    def patches(self) -> list[str]:
-        """The patches that `vmend serve` chose."""
-        plan = re.search(r'^\{"schema".*', self.log.read_text(), re.MULTILINE)
-        return [patch["name"] for patch in json.loads(plan[0])["patches"]] if plan else []
+    def choice(self) -> dict:
+        return choice_in(self.log.read_text())
 
     def is_healthy(self) -> bool:
         with suppress(NoAnswerError):
@@ -146,9 +146,22 @@ class Lab:
         """Start a server and call its methods by name. One that dies gives {"error": ...}."""
         try:
             with self.serve(name, command, **environment) as server:
-                return {"patches": server.patches, **{ask: getattr(server, ask)() for ask in asks}}
+                return server.choice | {ask: getattr(server, ask)() for ask in asks}
         except (ServerDiedError, NoAnswerError) as error:
-            return {"error": str(error)}
+            log = (self.logs / f"{name}.log").read_text()
+            return {"error": str(error), "loading": ", in load_model" in log}
+
+    def visit_all(self, scenario: str, commands: dict, *asks: str, flags: Sequence = ()) -> dict:
+        jobs = {
+            name: partial(self.visit, f"{scenario}-{name}", [*command, *flags], *asks)
+            for name, command in commands.items()
+        }
+        return side_by_side(**jobs)
+
+    def beside_twin(self, scenario: str, export: Path, twin: Path) -> dict:
+        """Generate from an export, stock and mended, and from a twin that avoids its fault."""
+        commands = {"mended": [*MENDED, export], "stock": [*STOCK, export], "twin": [*STOCK, twin]}
+        return self.visit_all(scenario, commands, "generate", flags=EAGER)
 
     def run(self, name: str, command: Sequence, **environment: str) -> str:
         """Run a command to its end, and return its log."""
@@ -174,25 +187,3 @@ class Lab:
                 process.wait(20)
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-
-
-def compare_tokens(baseline: list, other: list) -> dict:
-    """How far two greedy runs agree. They may part only where the baseline nearly tied."""
-    same, partings = 0, {}
-    for prompt, (expected, found) in enumerate(zip(baseline, other, strict=True)):
-        for (token, lead), (other_token, _) in zip(expected, found, strict=True):
-            if token != other_token:
-                partings[prompt] = round(lead, 3)
-                break
-            same += 1
-    agree = all(lead <= NEAR_TIE for lead in partings.values())
-    return {"agree": agree, "same": same, "of": sum(map(len, baseline)), "leads": partings}
-
-
-def same_tokens(text: str, baseline: dict, mended: dict, patch: str) -> Claim:
-    """`vmend serve` chose this one patch, and its server generates what the baseline does."""
-    if error := mended.get("error") or baseline.get("error"):
-        return Claim(text, False, {"error": error})
-    tokens = compare_tokens(baseline["generate"], mended["generate"])
-    holds = tokens["agree"] and mended["patches"] == [patch]
-    return Claim(text, holds, {"patches": mended["patches"], "tokens": tokens})

@@ -39,11 +39,15 @@ def save(folder: Path, config: dict, weights: Tensors, scheme=None, excluded=(),
 
 
 def qwen3(**changes) -> tuple[dict, Tensors]:
-    sizes = {"hidden_size": HIDDEN, "num_hidden_layers": 2, "head_dim": 64}
+    sizes = {
+        "hidden_size": HIDDEN,
+        "intermediate_size": 512,
+        "num_hidden_layers": 2,
+        "head_dim": 64,
+    }
     config = transformers.Qwen3Config(
         architectures=["Qwen3ForCausalLM"],
         vocab_size=VOCABULARY,
-        intermediate_size=512,
         num_attention_heads=4,
         num_key_value_heads=2,
         max_position_embeddings=4096,
@@ -69,11 +73,32 @@ def qwen3_moe() -> tuple[dict, Tensors]:
     config, weights = qwen3()
     config |= {"architectures": ["Qwen3MoeForCausalLM"], "model_type": "qwen3_moe"}
     config |= {"num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 512}
-    for name in [name for name in weights if ".mlp." in name]:
-        shape, (layer, _, part) = weights.pop(name).shape, name.partition(".mlp.")
-        weights |= {f"{layer}.mlp.experts.{n}.{part}": _random(shape, "cpu") for n in range(2)}
-        weights[f"{layer}.mlp.gate.weight"] = _random((2, HIDDEN), "cpu")
-    return config, weights
+    return config, _with_experts(weights)
+
+
+def glm4_moe() -> tuple[dict, Tensors, Tensors]:
+    """A GLM-4.5: its config, its weights, and its head, which is stored as layer 2.
+
+    The head passes the embedding through, as that of `qwen35` does.
+    """
+    config, weights = qwen3(num_hidden_layers=3)
+    config |= {"architectures": ["Glm4MoeForCausalLM"], "model_type": "glm4_moe"}
+    config |= {"num_hidden_layers": 2, "num_nextn_predict_layers": 1, "first_k_dense_replace": 0}
+    config |= {"n_routed_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 512}
+    config |= {"n_shared_experts": 1, "n_group": 1, "topk_group": 1, "use_qk_norm": True}
+    del config["layer_types"]
+    weights["model.embed_tokens.weight"].normal_(0, 0.25)
+    weights = _with_experts(weights, shared="shared_experts")
+    for layer in range(3):
+        weights[f"model.layers.{layer}.mlp.gate.e_score_correction_bias"] = torch.zeros(2)
+    head = {name: weights.pop(name) for name in list(weights) if ".layers.2." in name}
+    own = {
+        "eh_proj": 0.25 * torch.eye(HIDDEN, 2 * HIDDEN, dtype=torch.bfloat16),
+        "embed_tokens": weights["model.embed_tokens.weight"],
+        "shared_head.head": weights["lm_head.weight"],
+        **dict.fromkeys(("enorm", "hnorm", "shared_head.norm"), weights["model.norm.weight"]),
+    }
+    return config, weights, head | {f"model.layers.2.{name}.weight": w for name, w in own.items()}
 
 
 def gpt_oss() -> transformers.GptOssForCausalLM:
@@ -93,17 +118,27 @@ def gpt_oss() -> transformers.GptOssForCausalLM:
     return transformers.GptOssForCausalLM(config).bfloat16()
 
 
-def qwen35() -> tuple[dict, Tensors, Tensors]:
+def qwen35(*, experts: bool = False) -> tuple[dict, Tensors, Tensors]:
     """A multimodal Qwen3.5: its config, its weights and its MTP head.
 
     The embeddings are about as loud as the layers, and the head passes them through. So about half
     of its drafts are right, with no training.
     """
-    config = _qwen35_config()
+    dense = _qwen35_config()
     torch.manual_seed(0)
-    weights = _in_bf16(transformers.Qwen3_5ForConditionalGeneration(config))
+    weights = _in_bf16(transformers.Qwen3_5ForConditionalGeneration(dense))
+    config = json.loads(dense.to_json_string())
     weights["model.language_model.embed_tokens.weight"].normal_(0, 0.15)
     weights["lm_head.weight"].normal_(0, 0.25)[-len(SPECIAL) :] = 0
+    if experts:
+        weights = _with_experts(weights, shared="shared_expert")
+        for router in [name for name in weights if name.endswith(".mlp.gate.weight")]:
+            weights[router.replace(".gate.", ".shared_expert_gate.")] = _random((1, HIDDEN), "cpu")
+        config |= {"architectures": ["Qwen3_5MoeForConditionalGeneration"]}
+        config["model_type"] = config["vision_config"]["model_type"] = "qwen3_5_moe"
+        text = config["text_config"]
+        text |= {"model_type": "qwen3_5_moe_text", "num_experts": 2, "num_experts_per_tok": 2}
+        text |= {"moe_intermediate_size": 512, "shared_expert_intermediate_size": 512}
     attention_layer = "model.language_model.layers.1."
     head = {
         name.replace(attention_layer, "mtp.layers.0."): weight
@@ -113,7 +148,7 @@ def qwen35() -> tuple[dict, Tensors, Tensors]:
     head["mtp.fc.weight"] = 0.15 * torch.eye(HIDDEN, 2 * HIDDEN, dtype=torch.bfloat16)
     for norm in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
         head[f"mtp.{norm}.weight"] = torch.zeros(HIDDEN, dtype=torch.bfloat16)
-    return json.loads(config.to_json_string()), weights, head
+    return config, weights, head
 
 
 def dflash(target: dict, *, layers: int, heads: int, kv_heads: int, device="cpu"):
@@ -144,6 +179,16 @@ def dflash(target: dict, *, layers: int, heads: int, kv_heads: int, device="cpu"
     shapes |= {"fc": (hidden, 2 * hidden), "hidden_norm": (hidden,), "norm": (hidden,)}
     torch.manual_seed(1)
     return config, {f"{name}.weight": _random(shape, device) for name, shape in shapes.items()}
+
+
+def _with_experts(weights: Tensors, shared: str | None = None) -> Tensors:
+    """Put a router, two experts and perhaps a shared one in place of each layer's MLP."""
+    experts, changed = ["experts.0", "experts.1", *([shared] if shared else [])], dict(weights)
+    for name in filter(re.compile(r"layers\.\d+\.mlp\.").search, weights):
+        shape, (layer, _, part) = changed.pop(name).shape, name.partition(".mlp.")
+        changed |= {f"{layer}.mlp.{expert}.{part}": _random(shape, "cpu") for expert in experts}
+        changed[f"{layer}.mlp.gate.weight"] = _random((2, HIDDEN), "cpu")
+    return changed
 
 
 def _random(shape: tuple[int, ...], device: str) -> torch.Tensor:

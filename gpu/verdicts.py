@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from gpu.lab import VMEND, Claim, Lab, side_by_side
+from gpu.claims import Claim
+from gpu.lab import VMEND, Lab, side_by_side
 
 DATA = Path(__file__).parent.parent / "tests" / "data"
 
