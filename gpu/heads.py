@@ -80,7 +80,7 @@ def compressed_tensors(lab: Lab) -> Iterator[Claim]:
 def inline(lab: Lab) -> Iterator[Claim]:
     excluded = ["lm_head", r"re:.*mlp\.gate$"]
     head = [r"re:model\.layers\.2\..*"]
-    return _one_head(lab, "inline-head", models.glm4_moe, "ct-fp8-dynamic", excluded, head)
+    return _one_head(lab, "inline-head", models.deepseek_v3, "ct-fp8-dynamic", excluded, head)
 
 
 def _one_head(

@@ -76,24 +76,38 @@ def qwen3_moe() -> tuple[dict, Tensors]:
     return config, _with_experts(weights)
 
 
-def glm4_moe() -> tuple[dict, Tensors, Tensors]:
-    """A GLM-4.5: its config, its weights, and its head, which is stored as layer 2.
+def deepseek_v3() -> tuple[dict, Tensors, Tensors]:
+    """A DeepSeek-V3: its config, its weights, and its head, which is stored as layer 2.
 
     The head passes the embedding through, as that of `qwen35` does.
     """
-    config, weights = qwen3(num_hidden_layers=3)
-    config |= {"architectures": ["Glm4MoeForCausalLM"], "model_type": "glm4_moe"}
+    dense = transformers.DeepseekV3Config(
+        architectures=["DeepseekV3ForCausalLM"],
+        vocab_size=VOCABULARY,
+        hidden_size=HIDDEN,
+        intermediate_size=512,
+        moe_intermediate_size=512,
+        num_hidden_layers=3,
+        first_k_dense_replace=3,
+        num_attention_heads=16,
+        num_key_value_heads=16,
+        q_lora_rank=128,
+        dtype="bfloat16",
+    )
+    torch.manual_seed(0)
+    weights = _in_bf16(transformers.DeepseekV3ForCausalLM(dense))
+    config = json.loads(dense.to_json_string())
     config |= {"num_hidden_layers": 2, "num_nextn_predict_layers": 1, "first_k_dense_replace": 0}
-    config |= {"n_routed_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 512}
-    config |= {"n_shared_experts": 1, "n_group": 1, "topk_group": 1, "use_qk_norm": True}
-    del config["layer_types"]
-    weights["model.embed_tokens.weight"].normal_(0, 0.25)
+    config |= {"n_routed_experts": 2, "num_experts_per_tok": 2, "n_group": 1, "topk_group": 1}
+    config |= {"topk_method": "noaux_tc", "scoring_func": "sigmoid", "routed_scaling_factor": 1.0}
+    weights["lm_head.weight"] *= 10
+    weights["model.embed_tokens.weight"].normal_(0, 1)
     weights = _with_experts(weights, shared="shared_experts")
     for layer in range(3):
         weights[f"model.layers.{layer}.mlp.gate.e_score_correction_bias"] = torch.zeros(2)
     head = {name: weights.pop(name) for name in list(weights) if ".layers.2." in name}
     own = {
-        "eh_proj": 0.25 * torch.eye(HIDDEN, 2 * HIDDEN, dtype=torch.bfloat16),
+        "eh_proj": torch.eye(HIDDEN, 2 * HIDDEN, dtype=torch.bfloat16),
         "embed_tokens": weights["model.embed_tokens.weight"],
         "shared_head.head": weights["lm_head.weight"],
         **dict.fromkeys(("enorm", "hnorm", "shared_head.norm"), weights["model.norm.weight"]),

@@ -12,7 +12,7 @@ FP8, FP8_MAX = torch.float8_e4m3fn, 448.0
 FP4_VALUES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 # One range for all tensors, so that the parts of a fused layer share their global scales.
 WEIGHT_RANGE, ACTIVATION_RANGE = 0.2, 8.3
-PROJECTION = re.compile(r"layers\.\d+\.(self_attn|mlp)\.[\w.]+_proj\.weight$")
+PROJECTION = re.compile(r"layers\.\d+\.(self_attn|mlp)\.[\w.]+_proj\w*\.weight$")
 
 
 def _groups(weight: torch.Tensor, size: int) -> torch.Tensor:
