@@ -5,6 +5,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import startup_cases
 
 from vmend.workflows.checker import Checker
 
@@ -19,7 +20,7 @@ os.environ.update(VMEND_NO_CACHE="1", VMEND_KEEP_WARM="0")
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"engine", "checker"} & set(item.fixturenames):
+        if {"engine", "checker", "shallow"} & set(item.fixturenames):
             item.add_marker(pytest.mark.vllm)
 
 
@@ -60,6 +61,28 @@ def checker():
         key = release, gpu, offer_patches
         if key not in made:
             made[key] = Checker(vllm=release, gpu=gpu, deep=True, offer_patches=offer_patches)
+        return made[key]
+
+    yield get
+    for each in made.values():
+        each.close()
+
+
+@pytest.fixture(scope="session")
+def startup(tmp_path_factory):
+    """The corpus, and full-size models as sparse files."""
+    return startup_cases.build(tmp_path_factory.mktemp("startup"))
+
+
+@pytest.fixture(scope="module")
+def shallow():
+    """shallow("0.24.0", gpu="h100", ...) is a Checker without `deep`, for sparse models."""
+    made = {}
+
+    def get(release, gpu="h100", **settings):
+        key = release, gpu, *settings.items()
+        if key not in made:
+            made[key] = Checker(vllm=release, gpu=gpu, offer_patches=False, **settings)
         return made[key]
 
     yield get

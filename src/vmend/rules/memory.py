@@ -14,6 +14,7 @@ from vmend.report.report import RankWeights
 _OF_LIBRARIES = 160 * MIB
 _OF_ACTIVATIONS = 0.1
 _OF_COMPILATION = 384 * MIB
+_OF_FLASHINFER = 384 * MIB
 _OF_COMMUNICATION = 3 * GIB // 2
 _OF_AN_UNMEASURED_CARD = 0.005
 _WIDEST = int(2.4 * GIB)
@@ -94,17 +95,20 @@ def tightest(ledgers: list[Ledger], card: Card) -> Estimate | None:
     if len(uses) < len(ledgers):
         return None
     communicates = layout.tensor * layout.pipeline * layout.data > 1
-    estimates = [_with_range(use, card, communicates) for use in uses]
+    names = (kernel.name.lower() for ledger in ledgers for kernel in ledger.kernels)
+    uses_flashinfer = any("flashinfer" in name for name in names)
+    unseen = _OF_COMMUNICATION * communicates + _OF_FLASHINFER * uses_flashinfer
+    estimates = [_with_range(use, card, unseen) for use in uses]
     return min(estimates, key=lambda it: it.use.kv_bytes / (it.need(it.use.max_model_len) or 1))
 
 
-def _with_range(use: MemoryUse, card: Card, communicates: bool) -> Estimate:
+def _with_range(use: MemoryUse, card: Card, unseen: int) -> Estimate:
     if use.is_fixed or not use.has_cache:
         return Estimate(use)
     either_way = _OF_LIBRARIES + int(_OF_ACTIVATIONS * use.activation_bytes)
     either_way += _OF_COMPILATION * (use.is_compiled or use.all_graph_bytes > 0)
     either_way += 0 if card.is_exact else int(_OF_AN_UNMEASURED_CARD * use.budget_bytes)
-    below = either_way + _OF_COMMUNICATION * communicates
+    below = either_way + unseen
     above = either_way + use.compile_bytes
     share = min(_WIDEST / (below + above), 1)
     return Estimate(use, int(below * share), int(above * share))

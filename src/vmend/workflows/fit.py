@@ -251,7 +251,7 @@ class _Search:
 
     def _probe(self, changes: Changes) -> _Option | None:
         subject = self._probed(changes)
-        doing = f"Counting the memory with {', '.join(changes) or 'your flags'}"
+        doing = f"Counting the memory with {reliefs.as_flags(changes) or 'your flags'}"
         report = self._checker.report(subject, doing, lend=False)
         estimate = self._checker.estimate(subject)
         if estimate is None or not all(isinstance(it, codes.Shortage) for it in report.errors):

@@ -58,7 +58,7 @@ def settle(
     """Rehearse these changes, and relieve each shortage that shows, by flags not in `keep`."""
     for _ in range(_MOST_ROUNDS):
         changed = with_flags(subject, changes)
-        doing = f"Trying to {Remedy.of_flags(changes).description}" if changes else ""
+        doing = f"Trying {as_flags(changes)}" if changes else ""
         report = checker.report(changed, doing, lend=False)
         short = next((each for each in report.findings if isinstance(each, _ABOUT_MEMORY)), None)
         if short is None:
@@ -68,6 +68,11 @@ def settle(
             return None
         changes = {**changes, **more}
     return None
+
+
+def as_flags(changes: Changes) -> str:
+    values: dict[object, str] = {None: "no --{0}", True: "--{0}"}
+    return " ".join(values.get(it, "--{0} {1}").format(name, it) for name, it in changes.items())
 
 
 def with_flags(subject: Subject, changes: Changes) -> Subject:
