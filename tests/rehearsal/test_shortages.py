@@ -22,14 +22,39 @@ def of_memory(report):
 @pytest.mark.parametrize(
     ("model", "args", "code", "flags"),
     [
-        ("llama-8b", (UTILIZATION, "0.3", EAGER), "kv-cache-too-small", {"max-model-len", "gpu-memory-utilization"}),
-        ("llama-8b", (UTILIZATION, "0.2", "--max-model-len", "4096", EAGER), "kv-cache-too-small", {"gpu-memory-utilization"}),
+        (
+            "llama-8b",
+            (UTILIZATION, "0.3", EAGER),
+            "kv-cache-too-small",
+            {"max-model-len", "gpu-memory-utilization"},
+        ),
+        (
+            "llama-8b",
+            (UTILIZATION, "0.2", "--max-model-len", "4096", EAGER),
+            "kv-cache-too-small",
+            {"gpu-memory-utilization"},
+        ),
         ("llama-8b", (UTILIZATION, "1.0", EAGER), "budget-not-free", {"gpu-memory-utilization"}),
-        ("llama-8b", ("--kv-cache-memory-bytes", "90G", EAGER), "out-of-memory", {"kv-cache-memory-bytes"}),
-        ("llama-base-bf16", ("--num-gpu-blocks-override", "4", EAGER), "kv-cache-too-small", {"num-gpu-blocks-override"}),
-        ("mamba2-3b", (UTILIZATION, "0.2", "--max-num-seqs", "512"), "too-few-mamba-blocks", {"max-num-seqs"}),
+        (
+            "llama-8b",
+            ("--kv-cache-memory-bytes", "90G", EAGER),
+            "out-of-memory",
+            {"kv-cache-memory-bytes"},
+        ),
+        (
+            "llama-base-bf16",
+            ("--num-gpu-blocks-override", "4", EAGER),
+            "kv-cache-too-small",
+            {"num-gpu-blocks-override"},
+        ),
+        (
+            "mamba2-3b",
+            (UTILIZATION, "0.2", "--max-num-seqs", "512"),
+            "too-few-mamba-blocks",
+            {"max-num-seqs"},
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_shortage_has_remedies_that_work(shallow, startup, model, args, code, flags):
     checker = shallow(OLDEST)
     report = run(checker, model, *args, base=startup)
