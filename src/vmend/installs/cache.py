@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from packaging.version import Version
@@ -61,6 +61,14 @@ def cached_install(release: str) -> Install | None:
     python = engines_folder() / release / "bin" / "python"
     package = next((engines_folder() / release).glob("lib/python*/site-packages/vllm"), None)
     return install_at(python, package) if package and python.exists() else None
+
+
+def folder_of(vllm: Install) -> Path | None:
+    """The virtualenv of a cached release. None for any other vLLM."""
+    with suppress(NoCacheError):
+        if (folder := vllm.python.parent.parent).parent == engines_folder():
+            return folder
+    return None
 
 
 def disk_usage(release: str) -> int:

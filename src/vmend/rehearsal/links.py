@@ -13,6 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
+from vmend.installs.cache import folder_of
 from vmend.installs.interpreter import Install
 from vmend.knowledge.cards import Card
 from vmend.system.children import Child
@@ -57,6 +58,7 @@ class Started(Link):
         require_scratch_room()
         self.scratch = Path(tempfile.mkdtemp(prefix="vmend-"))
         settings = {"card": asdict(card), "scratch": str(self.scratch), "warm": warm}
+        settings["cached_in"] = str(folder_of(vllm) or "")
         command: list[str | Path] = [vllm.python, _BOOT, json.dumps(settings)]
         try:
             # It stays open for us after the worker has removed its folder.

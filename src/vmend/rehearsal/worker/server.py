@@ -4,8 +4,10 @@ import contextlib
 import json
 import os
 import shutil
+import sys
 import traceback
 from dataclasses import replace
+from importlib.machinery import SourceFileLoader
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -14,7 +16,7 @@ from vmend.knowledge.cards import Card
 from vmend.rehearsal.protocol import Failure, Ledger, Request
 from vmend.rehearsal.worker.preparing import import_ahead, prepare
 from vmend.rehearsal.worker.recording import Recorder
-from vmend.rehearsal.worker.seams import UnrehearsableError
+from vmend.rehearsal.worker.seams import UnrehearsableError, wrap
 from vmend.rehearsal.worker.waiting import Listener
 from vmend.report import Stage
 
@@ -27,6 +29,8 @@ def serve(settings_json: str) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     environment = json.loads(requests.readline() or "{}")
+    if settings["cached_in"] and sys.dont_write_bytecode:
+        _write_bytecode_only_in(settings["cached_in"])
     recorder, listener = Recorder(scratch), None
     try:
         if settings["warm"]:
@@ -47,6 +51,17 @@ def serve(settings_json: str) -> None:
         listener.close()
     shutil.rmtree(scratch, ignore_errors=True)  # vmend may have been killed
     os._exit(0)
+
+
+def _write_bytecode_only_in(folder: str) -> None:
+    """Images often set PYTHONDONTWRITEBYTECODE, and every check would compile 1,000 modules."""
+
+    def write(original: Any, loader: Any, path: str, *args: Any, **kwargs: Any) -> None:
+        if path.startswith(f"{folder}/"):
+            original(loader, path, *args, **kwargs)
+
+    wrap(SourceFileLoader, "set_data", write)
+    sys.dont_write_bytecode = False
 
 
 def _start_up_failure(error: Exception) -> Ledger:
