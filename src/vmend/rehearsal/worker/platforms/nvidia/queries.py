@@ -113,6 +113,9 @@ def install(card: Card) -> None:
     answer(torch.Tensor, record_stream=None)
     answer(torch._C, _cuda_getCurrentRawStream=0)
     after_import("vllm.third_party.pynvml", lambda nvml: _answer_nvml(nvml, card))
+    # This operator takes no tensor, so it would reach the driver, and end the process.
+    query = {"get_max_shared_memory_per_block_device_attribute": shared_memory(card)}
+    after_import("vllm._custom_ops", lambda ops: answer(ops, **query))
 
 
 def _answer_nvml(nvml: Any, card: Card) -> None:
