@@ -41,6 +41,8 @@ class Replay(ThreadingHTTPServer):
         samples = [(name, "", count) for name, count in counts.items()]
         for at, count in enumerate(self.accepted):
             samples.append(("accepted_tokens_per_pos", f',position="{at}"', count))
+            # vLLM 0.35.0 also counts, by position, the tokens that it verified.
+            samples.append(("verified_tokens_per_pos", f',position="{at}"', self.drafts))
         lines = ['vllm:num_requests_running{engine="0",model_name="m"} 0.0']
         for name, position, count in samples if self.accepted else ():
             family = f"vllm:spec_decode_num_{name}"

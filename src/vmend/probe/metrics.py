@@ -48,13 +48,12 @@ def read_acceptance(exposition: str) -> Acceptance | None:
     positions: Counter[int] = Counter()
     for sample in _samples(exposition):
         value = int(sample.value) if math.isfinite(sample.value) else 0
+        name = sample.name.removeprefix(_PREFIX).removesuffix("_total")
         position = sample.labels.get("position", "")
-        if sample.name.endswith("_created"):  # a time, which Prometheus adds to each counter
-            continue
-        if position.isdecimal() and int(position) < _MOST_POSITIONS:
+        if name != "accepted_tokens_per_pos":  # other counters have positions too
+            totals[name] += value
+        elif position.isdecimal() and int(position) < _MOST_POSITIONS:
             positions[int(position)] += value
-        else:
-            totals[sample.name.removeprefix(_PREFIX).removesuffix("_total")] += value
     if "drafts" not in totals:
         return None
     by_position = tuple(positions[at] for at in range(max(positions, default=-1) + 1))
