@@ -5,11 +5,11 @@ from functools import partial
 
 from gpu import models
 from gpu.claims import Claim, Fault, compare_tokens
-from gpu.lab import EAGER, MENDED, QWEN35, STOCK, VMEND, Lab, side_by_side, speculate
+from gpu.lab import EAGER, MENDED, PROMPTS, QWEN35, STOCK, VMEND, Lab, side_by_side, speculate
 
 FAULT = Fault("draft-head-precision")
 MTP = speculate(method="mtp", num_speculative_tokens=2)
-ASKS = ("generate", "probe")
+ASKS = ("generate", "drafted", "probe")
 RATE_TOLERANCE = 0.05
 
 
@@ -63,7 +63,7 @@ def dense(lab: Lab) -> Iterator[Claim]:
     yield _like_listed("grafted, stock vLLM", seen["grafted"], [], *references)
     yield _like_listed(f"NVFP4, {FAULT.served}", seen["nvfp4-mended"], FAULT.cure, *references)
     yield _like_listed(f"FP8, {FAULT.served}", seen["fp8-mended"], FAULT.cure, seen["fp8-listed"])
-    yield _drafts(f"NVFP4, compiled, {FAULT.served}", seen["compiled"], FAULT.cure)
+    yield _drafts(f"NVFP4, not eager, {FAULT.served}", seen["compiled"], FAULT.cure)
 
 
 def with_experts(lab: Lab) -> Iterator[Claim]:
@@ -131,10 +131,20 @@ def _like_listed(
     if not all(map(_passes, (visit, listed, baseline))):
         return Claim(text, False, _summary(visit))
     tokens = compare_tokens(baseline["generate"], visit["generate"])
-    same_rate = abs(_rate(visit) - _rate(listed)) <= RATE_TOLERANCE
+    as_listed = compare_tokens(listed["generate"], visit["generate"])
+    # Once two servers have parted at a tie, they draft for different texts.
+    alike = [at for at in range(len(PROMPTS)) if at not in as_listed["leads"]]
+    rates = [_rate_over(each, alike) for each in (visit, listed)]
+    same_rate = min(rates) > 0 and abs(rates[0] - rates[1]) <= RATE_TOLERANCE
     holds = tokens["agree"] and same_rate and visit["patches"] == patches
-    as_listed = compare_tokens(listed["generate"], visit["generate"])["same"]
-    return Claim(text, holds, {**_summary(visit), "tokens": tokens, "same_as_listed": as_listed})
+    figures = {"tokens": tokens, "same_as_listed": as_listed["same"], "rates": rates}
+    return Claim(text, holds, _summary(visit) | figures)
+
+
+def _rate_over(visit: dict, prompts: list[int]) -> float:
+    counts = [visit["drafted"][at] for at in prompts]
+    drafted = sum(each.draft_tokens for each in counts)
+    return round(sum(each.accepted_tokens for each in counts) / (drafted or 1), 3)
 
 
 def _passes(visit: dict) -> bool:

@@ -21,7 +21,7 @@ from gpu.lab import (
     STOCK,
     Lab,
     Server,
-    first_error,
+    fatal_error,
     side_by_side,
     speculate,
 )
@@ -69,7 +69,7 @@ def _send_images(lab: Lab, name: str, command: list) -> dict:
         done.set()
         seen = {**server.choice, "alone": alone, "answered": statuses.count(200)}
         seen["healthy"] = server.is_healthy()
-    return {**seen, "error": "" if seen["healthy"] else first_error(server.log.read_text())}
+    return {**seen, "error": "" if seen["healthy"] else fatal_error(server.log.read_text())}
 
 
 def _decode(server: Server, prompt: str, done: threading.Event) -> None:

@@ -14,9 +14,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from vmend.probe.client import Client, NoAnswerError
+from vmend.probe.metrics import Acceptance, read_acceptance
 
 VMEND = [sys.executable, "-m", "vmend"]
 STOCK = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"]
@@ -60,7 +62,7 @@ def card(folder: Path, *, alone: bool = False) -> Iterator[None]:
 def result_in(log: str) -> dict:
     """What a script printed after RESULT, or else its error."""
     result = re.search(r"^RESULT (.*)", log, re.MULTILINE)
-    return json.loads(result[1]) if result else {"error": first_error(log)}
+    return json.loads(result[1]) if result else {"error": fatal_error(log)}
 
 
 def choice_in(log: str) -> dict:
@@ -75,8 +77,11 @@ def choice_in(log: str) -> dict:
     return {"patches": list(bases), "plan": summary}
 
 
-def first_error(log: str) -> str:
-    errors = re.findall(r"\b(?:\w+Error)(?:: .*|$)", log, re.MULTILINE)
+def fatal_error(log: str) -> str:
+    """The first exception that vLLM logged as an error, or else the last one."""
+    exception = r"\b(\w+Error(?:: .*|$))"
+    logged = re.findall(rf" ERROR .*?{exception}", log, re.MULTILINE)
+    errors = logged or re.findall(exception, log, re.MULTILINE)[::-1]
     return errors[0][:200] if errors else log[-200:]
 
 
@@ -84,6 +89,7 @@ class Server:
     def __init__(self, port: int, log: Path) -> None:
         self.url, self.log = f"http://127.0.0.1:{port}", log
         self.client = Client(self.url, timeout=PATIENCE)
+        self._counters: list[Acceptance | None] = []
 
     @property
     def choice(self) -> dict:
@@ -98,7 +104,7 @@ class Server:
         """For each prompt: the greedy tokens, each with its lead over the runner-up."""
         request = {"max_tokens": length, "temperature": 0, "ignore_eos": True, "logprobs": 2}
         request |= {"return_token_ids": True, "return_tokens_as_token_ids": True}
-        sequences = []
+        sequences, self._counters = [], [self._acceptance()]
         for prompt in PROMPTS:
             answer = self.client.ask("/v1/completions", {"prompt": prompt, **request})
             if answer.status != 200:
@@ -107,7 +113,15 @@ class Server:
             ranked = [sorted(top.values()) for top in choice["logprobs"]["top_logprobs"]]
             leads = [top[-1] - top[-2] for top in ranked]
             sequences.append(list(zip(choice["token_ids"], leads, strict=True)))
+            self._counters.append(self._acceptance())
         return sequences
+
+    def drafted(self) -> list[Acceptance]:
+        """What was drafted and accepted for each prompt of the last `generate`."""
+        return [after.since(before) for before, after in pairwise(self._counters) if before]
+
+    def _acceptance(self) -> Acceptance | None:
+        return read_acceptance(self.client.ask("/metrics").text)
 
     def embed(self) -> list[list[float]]:
         answer = self.client.ask("/v1/embeddings", {"input": list(PROMPTS)})
@@ -138,7 +152,7 @@ class Lab:
                 deadline = time.monotonic() + PATIENCE
                 while not server.is_healthy():
                     if process.poll() is not None or time.monotonic() > deadline:
-                        raise ServerDiedError(first_error(server.log.read_text()))
+                        raise ServerDiedError(fatal_error(server.log.read_text()))
                     time.sleep(0.5)
                 yield server
 
