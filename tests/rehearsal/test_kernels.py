@@ -55,7 +55,8 @@ def test_the_driver_must_compile_the_kernels_in_use(
 ):
     checker = shallow(release)
     monkeypatch.setattr(checker, "card", replace(checker.card, driver=driver))
-    report = run(checker, model, "--enforce-eager", base=corpus)
+    marlin = ("--linear-backend", "marlin") if "nvfp4" in model else ()
+    report = run(checker, model, "--enforce-eager", *marlin, base=corpus)
     found = findings(report, "driver-too-old")
     assert [each.severity for each in found] == ([severity] if severity else [])
     assert (report.verdict == "crashes") == (severity == "error")

@@ -12,6 +12,7 @@ from vmend.report.report import RankWeights
 from vmend.rules import memory, signatures, stages
 from vmend.rules.api import api_findings
 from vmend.rules.api.pooling import pooling_of
+from vmend.rules.context import Context
 from vmend.rules.driver import driver_findings
 from vmend.rules.kernels import kernels_of, slow_kernels
 from vmend.rules.load import loading
@@ -73,6 +74,7 @@ class Diagnosis:
 
 
 def diagnose(ledgers: list[Ledger], file_findings: list[Typed], subject: Subject) -> Diagnosis:
+    ledgers = [_doubting_lone_ranks(ledger, subject) for ledger in ledgers]
     symptoms, failures = _examine(ledgers, subject)
     merge = Merge(symptoms, failures, subject.version)
     of_files = merge.file_findings(file_findings, _judged(ledgers, subject))
@@ -118,6 +120,21 @@ def diagnose(ledgers: list[Ledger], file_findings: list[Typed], subject: Subject
         ledgers[0].model_runner,
         unsure,
     )
+
+
+def _doubting_lone_ranks(ledger: Ledger, subject: Subject) -> Ledger:
+    """The engine core runs with only one rank, so an error that no signature knows may be ours."""
+    layout = ledger.layout
+    if layout.tensor * layout.pipeline * layout.data == 1:
+        return ledger
+
+    def doubted(failure: Failure) -> Failure:
+        if failure.stage <= Stage.FORWARD:
+            return failure
+        finding = signatures.finding_of(failure, Context.of(subject))
+        return replace(failure, ours=True) if type(finding) is codes.EngineError else failure
+
+    return replace(ledger, failures=[*map(doubted, ledger.failures)])
 
 
 def _examine(ledgers: list[Ledger], subject: Subject) -> tuple[list[Symptom], list[Failure]]:

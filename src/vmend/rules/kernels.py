@@ -12,7 +12,7 @@ from vmend.wording import count
 
 # The quant methods that quantize activations too, by the format that a card must support.
 _METHODS = {"NVFP4": re.compile("(?i)nvfp4|W4A4"), "FP8": re.compile("(?i)(?<!mx)fp8")}
-_WEIGHT_ONLY = re.compile("(?i)marlin|emulation")
+_WEIGHT_ONLY = re.compile("(?i)marlin|emulation|A16")
 _CHOOSE_KERNELS = ("linear-backend", "moe-backend", "kernel-config")
 
 

@@ -2,13 +2,20 @@
 
 from typing import Any
 
-from vmend.rehearsal.worker.seams import answer, locate
+from vmend.rehearsal.worker.seams import answer, locate, module, wrap
 
 
 def connect_pipeline(runner: Any) -> None:
     group = locate("get_pp_group", "vllm.distributed.parallel_state")()
     if group.world_size == 1:
         return
+
+    def stages(get_stages: Any, config: Any, caches: list[Any]) -> Any:
+        """The core expects one cache from each worker, and has only ours."""
+        return get_stages(config, caches * group.world_size)
+
+    if hasattr(core := module("vllm.v1.engine.core"), "get_pipeline_stages"):
+        wrap(core, "get_pipeline_stages", stages)
 
     def receive(*args: Any, **kwargs: Any) -> Any:
         """The runner copies what it needs into these same buffers."""

@@ -48,11 +48,12 @@ class Accounts:
         before = MEMORY.allocator.allocated
         MEMORY.reset_peaks()
         available = determine()
-        weights = int(worker.model_runner.model_memory_usage)
+        offloaded = -MEMORY.outside["offloaded"]
+        weights = int(worker.model_runner.model_memory_usage) - offloaded
         if given:
             # vLLM then has no budget, so the parts are added up to one.
             activations = MEMORY.allocator.peak_allocated - before
-            budget = before + activations + available
+            budget = before - offloaded + activations + available
             self._use = MemoryUse(budget, weights, activations, kv_bytes=available, is_fixed=True)
             return int(available)
         graphs = getattr(worker, "cudagraph_memory_estimate", 0)

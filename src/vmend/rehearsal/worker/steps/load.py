@@ -5,6 +5,7 @@ from vmend.rehearsal.worker.engine.executor import is_v1_runner, start_executor
 from vmend.rehearsal.worker.engine.kernels import chosen_kernels
 from vmend.rehearsal.worker.loader.watching import Watcher
 from vmend.rehearsal.worker.memory.card import MEMORY
+from vmend.rehearsal.worker.seams import locate
 from vmend.rehearsal.worker.steps.adapters import load_adapters
 from vmend.rehearsal.worker.steps.run import Run
 from vmend.rehearsal.worker.tensors.devices import CudaOnCpu
@@ -23,5 +24,16 @@ def load(run: Run) -> None:
     run.watcher.finish()
     MEMORY.statistics()  # the last update of the folded layers' weights
     MEMORY.stop_updating()
+    _count_offloaded_weights(run)
     run.ledger.kernels = chosen_kernels(run.watcher.networks)
     load_adapters(run)
+
+
+def _count_offloaded_weights(run: Run) -> None:
+    """A pretend tensor is on the CPU already, so moving it there frees nothing by itself."""
+    offloader = locate("get_offloader", "vllm.model_executor.offloader")()
+    offloaded = min(getattr(offloader, "cpu_offload_bytes", 0), run.ledger.weight_bytes - 1)
+    if offloaded > 0:
+        MEMORY.outside["offloaded"] = -offloaded
+        MEMORY.most_needed = 0
+        run.ledger.weight_bytes -= offloaded
