@@ -9,7 +9,7 @@ from sparse import read_shapes, write_shapes
 
 from vmend.deployment import Deployment
 from vmend.rehearsal.protocol import Request
-from vmend.workflows import checker as checker_module
+from vmend.workflows import rehearsals
 from vmend.workflows.check import check_with
 
 LAYERS, EXPERTS = 12, 16
@@ -79,7 +79,7 @@ def test_a_fault_in_every_layer_is_reported_as_if_each_was_rehearsed(oldest, dee
     deployment = Deployment(str(deep_moe(in_16_bits)))
 
     folded = check_with(oldest, deployment, deep=False)
-    monkeypatch.setattr(checker_module, "Request", partial(Request, fold=False))
+    monkeypatch.setattr(rehearsals, "Request", partial(Request, fold=False))
     in_full = check_with(oldest, deployment, deep=False)
 
     assert folded == in_full

@@ -1,7 +1,7 @@
 """The whole start-up, against what vLLM did on a real H100."""
 
 import pytest
-from rehearsing import NEWEST, OLDEST, text_of
+from rehearsing import NEWEST, OLDEST, run, text_of
 from startup_cases import CASES
 
 from vmend.deployment import Deployment
@@ -48,3 +48,12 @@ def test_the_start_up_ends_as_on_the_h100(shallow, startup, case, release, h100)
     )
     parts = ("weight", "activation", "graph", "other", "kv")
     assert sum(getattr(memory, f"{part}_bytes") for part in parts) == memory.budget_bytes
+
+
+def test_a_kv_connector_is_left_out_and_fails_nothing(shallow, startup):
+    connector = '{"kv_connector":"NixlConnector","kv_role":"kv_both"}'
+    report = run(
+        shallow(NEWEST), "llama-base-bf16", "--kv-transfer-config", connector, base=startup
+    )
+    assert set(report.stages.values()) == {"passed"}
+    assert "the KV connector" in report.not_checked

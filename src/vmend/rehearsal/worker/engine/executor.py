@@ -76,9 +76,9 @@ class _OneRank:
     def _from_the_last_stage(self) -> Any:
         """An earlier stage of a pipeline has no output of its own."""
         names = [*self._samples]
-        output = locate("ModelRunnerOutput", "vllm.v1.outputs")(
-            req_ids=names, req_id_to_index={name: at for at, name in enumerate(names)}
-        )
+        kind = locate("ModelRunnerOutput", "vllm.v1.outputs")
+        values = {"req_ids": names, "req_id_to_index": {name: at for at, name in enumerate(names)}}
+        output = kind(**{key: it for key, it in values.items() if key in kind.__dataclass_fields__})
         if self.vllm_config.model_config.runner_type == "pooling":
             output.pooler_output = [
                 torch.ones(1) if self._samples[name] else None for name in names

@@ -23,6 +23,7 @@ def start_engine(run: Run) -> None:
     accounts = Accounts(run, Graphs(runner))
     _pass_over_our_limits(run, runner)
     connect_pipeline(runner)
+    _leave_out_connectors(run)
 
     def profile(profile_run: Any, *args: Any, **kwargs: Any) -> None:
         run.enter(Stage.FORWARD)
@@ -58,6 +59,14 @@ def start_engine(run: Run) -> None:
         accounts.write_down()
     run.executor.scheduler = run.core.scheduler
     run.until_the_end.callback(accounts.write_down)
+
+
+def _leave_out_connectors(run: Run) -> None:
+    """They reach other processes, or take much of the machine's own memory."""
+    run.config.kv_events_config = None
+    if run.config.kv_transfer_config is not None:
+        run.config.kv_transfer_config = None
+        run.ledger.left_out.append("the KV connector")
 
 
 def _stop_after_a_failed_load(run: Run) -> None:
