@@ -1,15 +1,20 @@
 """One drafting step, in which an image is prefilled between two requests that decode."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from file_rules import subject
+from rehearsing import errors, run
 
 from vmend.catalog.entries import runtime_faults
 from vmend.installs import Install
+from vmend.report import Report
+from vmend.report.stage import all_stages
 
 ENTRY = "drafter-mm-mask"
 UNPADDED = {"method": "mtp", "num_speculative_tokens": 2, "disable_padded_drafter_batch": True}
+UNREHEARSED = Report("model", all_stages("unknown"))
 
 
 def test_the_mask_follows_the_tokens_that_were_kept(observed):
@@ -26,10 +31,24 @@ def test_nothing_changes_when_no_token_was_dropped(observed):
 
 def warnings(model, vllm, speculative=UNPADDED, *args, applied=()):
     flags = "--speculative-config", json.dumps(speculative), *args
-    return [*runtime_faults(subject(model, *flags, vllm=vllm, patches=applied))]
+    return [*runtime_faults(subject(model, *flags, vllm=vllm, patches=applied), UNREHEARSED)]
 
 
-def test_check_warns_while_the_code_has_the_fault(engine, corpus):
+def test_the_rehearsal_finds_it_and_offers_the_patch(checker, corpus):
+    flags = "--speculative-config", json.dumps(UNPADDED)
+    report = run(checker("0.24.0", offer_patches=True), corpus / "qwen35-base-bf16", *flags)
+    assert (errors(report), report.stages["request"]) == (["runtime-fault"], "failed")
+    assert [remedy.patch for remedy in report.errors[0].remedies] == [ENTRY]
+    assert [each.code for each in report.findings].count("runtime-fault") == 1
+
+
+def test_the_v2_runner_gets_no_warning(engine, corpus):
+    flags = "--speculative-config", json.dumps(UNPADDED)
+    deployment = subject(corpus / "qwen35-base-bf16", *flags, vllm=engine("0.24.0"))
+    assert not [*runtime_faults(deployment, replace(UNREHEARSED, model_runner="V2"))]
+
+
+def test_without_that_request_check_warns_while_the_code_has_the_fault(engine, corpus):
     model, vllm = corpus / "qwen35-base-bf16", engine("0.24.0")
     [warning] = warnings(model, vllm)
     assert (warning.code, warning.severity) == ("runtime-fault", "warning")

@@ -1,10 +1,12 @@
 from dataclasses import replace
 
 from vmend.cli.matrix import print_matrix
+from vmend.cli.memory import print_memory
 from vmend.cli.render import print_report
 from vmend.deployment import Deployment
 from vmend.deployment.entries import Entry
 from vmend.report import Finding, RankWeights, Remedy, Report
+from vmend.report.memory import Memory
 from vmend.report.stage import all_stages
 from vmend.workflows.batch import Outcome
 
@@ -127,3 +129,13 @@ def test_a_fleet_s_table_gives_a_reason_for_every_failure(capsys):
     assert "Ok on no release: a on b200 (precision-mismatch)." in capsys.readouterr().out
     matrix(broken, ["a", "b"], ["0.24.0"], ["h100", "b200"])
     assert "a      b200  crashes  precision-mismatch\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("weights", [10 << 30, 100 << 30])
+def test_the_memory_bar_fills_one_line_and_names_each_part(capsys, weights):
+    cache = max((20 << 30) - weights - (1 << 30) - (1 << 20), 0)
+    print_memory(Memory(20 << 30, weights, 1 << 30, 0, 1 << 20, cache, 0, (0, 0), 4096, 0))
+    bar, *legend = capsys.readouterr().out.splitlines()
+    assert len(bar) == 80 and ("over" in bar) == (cache == 0)
+    named = [name for name in ("weights", "graphs", "other", "KV cache") if name in str(legend)]
+    assert named == ["weights", "other", *["KV cache"] * bool(cache)]

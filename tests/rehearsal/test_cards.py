@@ -1,7 +1,7 @@
 import pytest
 
 from vmend.errors import UsageError
-from vmend.rehearsal.cards import choose_card
+from vmend.rehearsal.cards import choose_card, parse_card_memory
 
 
 @pytest.mark.parametrize(
@@ -40,3 +40,18 @@ def test_the_default_is_the_local_card(tmp_path, monkeypatch, answer, card):
 
     found = choose_card(None)
     assert (found.name, found.capability, found.memory, found.source) == card
+
+
+@pytest.mark.parametrize("text", ["24", "24G", "24 GB", "24gib", "24576MiB", str(24 << 30)])
+def test_card_memory_is_read_as_a_cards_label(text):
+    assert parse_card_memory(text) == 24 << 30
+
+
+@pytest.mark.parametrize("text", ["", "big", "-1G", "0", "24KiB", "9999T", "nan"])
+def test_a_bad_card_memory_is_refused(text):
+    with pytest.raises(UsageError, match="--card-memory"):
+        parse_card_memory(text)
+
+
+def test_a_vendor_alone_is_an_assumed_card():
+    assert (choose_card("amd").vendor, choose_card("amd").is_a_guess) == ("amd", True)

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from vmend import catalog
 from vmend.patching import judge, load_patches
+from vmend.rehearsal.protocol import MEDIA_REQUEST
 from vmend.report import Finding, Remedy, Report, Stage, Typed, codes
 from vmend.rules.subject import Subject
 
@@ -65,7 +66,8 @@ def _state(name: str, subject: Subject) -> str:
 
 def runtime_faults(subject: Subject, report: Report) -> Iterator[Typed]:
     """Warnings about the faults that only a request shows, if none could be rehearsed."""
-    if report.ran(Stage.REQUEST) or report.model_runner == "V2":
+    was_sent = report.ran(Stage.REQUEST) and MEDIA_REQUEST not in report.not_checked
+    if was_sent or report.model_runner == "V2":
         return
     for name, entry in conditions().items():
         if (message := getattr(entry, "RUNTIME_FAULT", None)) and entry.needed(subject):
@@ -86,5 +88,7 @@ def _warning(name: str, message: str, *, fits: bool) -> Typed:
         fault="vllm",
         effect="crashes",
         role="drafter",
-        notes=("no request was rehearsed: this follows from the flags, the model and vLLM's code",),
+        notes=(
+            "no such request was rehearsed: this follows from the flags, the model and vLLM's code",
+        ),
     )

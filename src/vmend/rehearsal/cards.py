@@ -26,15 +26,19 @@ def card_like(label: str) -> str | None:
     """The card that a scheduler's label means, as in `NVIDIA-H100-80GB-HBM3`, or a vendor."""
     cards, words = all_cards(), set(re.split(r"[\W_]+", label.lower()))
     named = [name for name in cards if set(name.split("-")) <= words]
-    found = max(named, key=len, default=_DEFAULT_OF_VENDOR.get(label))
-    return found if found in cards else None
+    return max(named, key=len, default=label if label in _DEFAULT_OF_VENDOR else None)
 
 
 def choose_card(wanted: str | None) -> Card:
-    """The card that `--gpu` names; without it the local card, else the default."""
+    """The card that `--gpu` names; without it the local card, else the default.
+
+    A vendor alone gives an assumed card of that vendor.
+    """
     if wanted is None:
         local = next(filter(None, (vendor.local_card() for vendor in _vendors())), None)
         return replace(local or all_cards()[_DEFAULT], source="local" if local else "default")
+    if wanted in _DEFAULT_OF_VENDOR:
+        return replace(all_cards()[_DEFAULT_OF_VENDOR[wanted]], source="default")
     for vendor in _vendors():
         for name, card in vendor.CARDS.items():
             if vendor.spelling(wanted) in map(vendor.spelling, (name, card.name, card.capability)):

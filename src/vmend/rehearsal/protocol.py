@@ -15,6 +15,7 @@ from vmend.rehearsal.api_facts import ApiFacts
 from vmend.report import Stage
 
 SCHEMA = 1
+MEDIA_REQUEST = "a request with an image"  # as `Ledger.left_out` names it
 _hints = cache(get_type_hints)
 
 

@@ -11,6 +11,7 @@ from vmend import progress
 from vmend.deployment.entries import Entry
 from vmend.errors import RefusedError, VmendError
 from vmend.report import Fault, Finding, Report, Stage, StageState, codes
+from vmend.report.finding import stage_of
 from vmend.workflows.check import check_with
 from vmend.workflows.checker import Checker
 from vmend.workflows.checkers import Checkers, Prepared, Settings
@@ -18,6 +19,10 @@ from vmend.workflows.scope import Baseline
 from vmend.workflows.secrets import hide_secrets
 
 _INEXACT = (codes.ComposeUnresolved, codes.NotReproduced)
+_DECIDE_MEMORY = {
+    *("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size", "quantization"),
+    *("max-model-len", "max-num-seqs", "gpu-memory-utilization", "kv-cache-dtype"),
+}
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,8 @@ def _unknown(checker: Checker, entry: Entry, problem: str, fault: Fault) -> Repo
 def with_what_the_file_says(report: Report, entry: Entry, prepared: Prepared) -> Report:
     if not entry.kind:
         return hide_secrets(report, entry.deployment.command)
+    if unknown := entry.left_out & _DECIDE_MEMORY:
+        report = _unsure_of_memory(report, min(unknown))
     found = [*entry.mistakes, *_of_the_file(entry, prepared)]
     errors = [each for each in found if each.severity == "error"]
     stages: dict[str, StageState] = {**report.stages}
@@ -106,6 +113,21 @@ def with_what_the_file_says(report: Report, entry: Entry, prepared: Prepared) ->
         stages[Stage.CONFIG] = "failed"
     findings = (*errors, *report.findings, *(each for each in found if each not in errors))
     return hide_secrets(replace(report, findings=findings, stages=stages), entry.deployment.command)
+
+
+def _unsure_of_memory(report: Report, flag: str) -> Report:
+    note = f"the value of --{flag} could not be read from the file, and may cure this"
+    short = [each for each in report.errors if isinstance(each, codes.Shortage)]
+    findings = (
+        replace(each, severity="warning", notes=(*each.notes, note)) if each in short else each
+        for each in report.findings
+    )
+    first = min(map(stage_of, short), default=None)
+    later = (stage for stage in Stage if first and stage >= first)
+    unknown: dict[str, StageState] = {
+        it: "unknown" for it in later if report.stages[it] != "passed"
+    }
+    return replace(report, findings=tuple(findings), stages={**report.stages, **unknown})
 
 
 def _of_the_file(entry: Entry, prepared: Prepared) -> Iterator[Finding]:

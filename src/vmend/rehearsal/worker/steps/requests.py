@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from vmend.rehearsal.protocol import MEDIA_REQUEST
 from vmend.rehearsal.worker.engine.executor import TOKEN, is_v1_runner
 from vmend.rehearsal.worker.seams import UnrehearsableError, locate, module, wrap
 from vmend.rehearsal.worker.steps.run import Run
@@ -41,6 +42,8 @@ def _requests(run: Run) -> Iterator[Any]:
         yield _request(run, "short", _text(min(_SHORT, room)))
     if media and len(media[0]) <= room:
         yield _request(run, "media", *media)
+    elif media or (model.multimodal_config and model.multimodal_config.skip_mm_profiling):
+        run.ledger.left_out.append(MEDIA_REQUEST)
     if not model.is_encoder_decoder:
         # The longest chunk that the scheduler allows, and if it chunks, a second one.
         longest = scheduler.max_num_batched_tokens
