@@ -76,6 +76,24 @@ def test_the_cause_is_found_under_its_echoes_in_any_collectors_log(name, code, c
     assert errors(read(COLLECTORS[collector](ENGINE[name]))) == [code]
 
 
+@pytest.mark.parametrize(
+    ("name", "found", "flag"),
+    [
+        ("healthy", [], "--max-model-len 1024"),
+        ("budget-not-free", ["budget-not-free"], "--gpu-memory-utilization 1.0"),
+        ("cache-too-small", ["kv-cache-too-small"], "--kv-cache-memory-bytes 200000"),
+        ("float32", ["no-kernel"], "--dtype float32"),
+        ("head-not-excluded", ["precision-mismatch"], "--language-model-only"),
+    ],
+)
+def test_real_logs_of_vllm_serve(name, found, flag):
+    for dress in COLLECTORS.values():
+        report = read(dress(real_logs("serve")[name]))
+        assert [finding.code for finding in report.findings] == found
+        assert (report.vllm, report.starts) == ("0.24.0", 1)
+        assert flag in " ".join(report.command)
+
+
 def test_an_unknown_cause_is_quoted_with_no_blame_and_no_remedy():
     (finding,) = read(opening() + UP + dies_serving("ValueError: odd") + engine_dead()).findings
     assert (finding.code, finding.message) == ("engine-error", "vLLM raises ValueError: odd")
@@ -164,6 +182,13 @@ def test_what_a_server_survives_is_no_error_and_no_cause(what):
     assert read(opening() + UP + BUSY + SURVIVED[what]).verdict == "ok"
     dying = opening() + SURVIVED[what] + UP + dies_serving(OOM) + engine_dead()
     assert errors(read(dying)) == ["out-of-memory"]
+
+
+def test_the_errors_of_a_shutdown_count_only_if_they_come_before_it():
+    stop = logged(CORE, "[shutdown] EngineCore: trigger received signal=SIGTERM", "INFO")
+    gone = logged(CORE, "Worker proc VllmWorker-0 died unexpectedly") + engine_dead()
+    assert read(opening() + UP + stop + gone).verdict == "ok"
+    assert errors(read(opening() + UP + gone + stop)) == ["engine-died"]
 
 
 def test_failed_requests_are_one_warning():

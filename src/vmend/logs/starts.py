@@ -18,6 +18,9 @@ _IS_UP = re.compile(
     r"init engine \(profile|Application startup complete|Starting vLLM (API )?server"
     r'|Avg prompt throughput|HTTP/1\.1" 200'
 )
+_IS_STOPPED = re.compile(
+    r"\[shutdown\] .*(trigger received|shutdown triggered)|INFO: +Shutting down"
+)
 _ARCHITECTURE = re.compile(r"Resolved architecture: (\w+)")
 _QUANTIZATION = re.compile(r", quantization=(?!None)([\w-]+)")
 _POOLING = re.compile(r"PoolerConfig\(.{0,200}?pooling_type='(\w+)'")
@@ -49,6 +52,7 @@ class Start:
     uses_v2_runner: bool = False
     has_engine: bool = False  # whether the log shows the engine begin to start
     up_at: list[int] = field(default_factory=list)  # the lines that show it running
+    stopped_at: int | None = None  # the line from which it shuts down, on a signal or after a death
     raised: list[Raised] = field(default_factory=list)
     deaths: list[Line] = field(default_factory=list)
     errors: list[Line] = field(default_factory=list)  # every line logged at that level
@@ -125,6 +129,8 @@ class _Reader:
             start.errors.append(line)
         if _IS_UP.search(text):
             start.up_at.append(line.number)
+        elif _IS_STOPPED.match(text):
+            start.stopped_at = start.stopped_at or line.number
         elif found := _USAGE_ERROR.match(text):
             start.raised.append(Raised(line, kind="FlagsRejectedError", text=found[1]))
         elif line.level not in ("DEBUG", "INFO") and _DEATH.search(text):

@@ -47,6 +47,9 @@ def ending_of(start: Start) -> Ending:
         return Ending(cause=cause)
     if passed_on := next(filter(None, map(_passed_on, fatal)), None):
         return Ending(cause=passed_on)
+    lines = [each.first for each in fatal] + start.deaths
+    if start.stopped_at and all(line.number > start.stopped_at for line in lines):
+        return Ending()  # it was told to stop, and its processes found each other gone
     if start.deaths:
         return Ending(death=start.deaths[0])
     # vLLM logs some causes and goes on, to fail a moment later with a pointer to the log.

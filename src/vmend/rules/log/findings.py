@@ -61,7 +61,9 @@ def advisories_of(start: Start, context: Context) -> Iterator[Typed]:
     )
     raised = (each.text for last in start.raised for each in last.chain)
     logged = (line.text for line in (*start.errors, *start.deaths))
-    return advisories_for(setup, "\n".join((*raised, *logged)))
+    found = advisories_for(setup, "\n".join((*raised, *logged)))
+    # A rare fault of a running server is beside the point for one that never came up.
+    return (each for each in found if start.up_at or each.severity != "note")
 
 
 def request_warnings(starts: list[Start]) -> Iterator[Typed]:
