@@ -2,17 +2,20 @@
 
 import hashlib
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from vmend.deployment.entries import Entry
-from vmend.errors import VmendError
+from vmend.errors import InputError, VmendError
 from vmend.installs import Install
 from vmend.patching import load_patches, startup
 from vmend.patching.core.model import Change
 from vmend.patching.diffing import unified_diff
 from vmend.patching.overlay import require_fit
+from vmend.system.files import read_file
 
 _MOST_FILES = 200
+_LARGEST_FILE = 4 << 20  # vLLM's own are under 1 MiB
 
 
 def own_patches(
@@ -25,13 +28,11 @@ def own_patches(
     groups, notes = [], []
     if entry.mounted and stands_in:  # a whole file of another release would fail in its own way
         notes.append("the files mounted over vLLM were not applied, since they are for the image's")
-    elif len(files := dict(_mounted_files(entry))) > _MOST_FILES:
-        notes.append(f"more than {_MOST_FILES} files are mounted over vLLM, so none was applied")
-    elif diff := unified_diff({path: _change(vllm, path, file) for path, file in files.items()}):
-        patch = scratch / hashlib.sha256(diff).hexdigest()[:12] / "mounted-files.patch"
-        patch.parent.mkdir(exist_ok=True)
-        patch.write_bytes(diff)
-        groups.append([str(patch)])
+    else:
+        try:
+            groups.append(_as_a_patch(entry, vllm, scratch))
+        except InputError as error:
+            notes.append(f"the files mounted over vLLM were not applied: {error}")
     for folder in reversed(entry.overlays):
         try:
             manifest = startup.read_manifest(str(folder))
@@ -61,6 +62,20 @@ def _mounted_files(entry: Entry) -> Iterator[tuple[str, Path]]:
                 yield str(inside), file
 
 
+def _as_a_patch(entry: Entry, vllm: Install, scratch: Path) -> list[str]:
+    if len(files := dict(islice(_mounted_files(entry), _MOST_FILES + 1))) > _MOST_FILES:
+        raise InputError(f"there are more than {_MOST_FILES}")
+    if not (
+        diff := unified_diff({path: _change(vllm, path, file) for path, file in files.items()})
+    ):
+        return []
+    patch = scratch / hashlib.sha256(diff).hexdigest()[:12] / "mounted-files.patch"
+    patch.parent.mkdir(exist_ok=True)
+    patch.write_bytes(diff)
+    return [str(patch)]
+
+
 def _change(vllm: Install, path: str, file: Path) -> Change:
     installed = vllm.package / path
-    return Change(installed.read_bytes() if installed.is_file() else None, file.read_bytes())
+    before = installed.read_bytes() if installed.is_file() else None
+    return Change(before, read_file(file, _LARGEST_FILE))
