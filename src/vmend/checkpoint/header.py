@@ -13,6 +13,7 @@ from vmend.knowledge.dtypes import DTYPE_BITS
 from vmend.report import codes
 
 _FIRST_READ = 1 << 16  # most headers arrive with their length, in one request
+_FIELDS = ("dtype", "shape", "data_offsets")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -103,6 +104,8 @@ def _entries(header: bytes) -> dict[str, Any]:
         text = header.decode()
         # Parse floats as bytes, so that 1.0 is accepted neither as the integer 1 nor as a string.
         entries = json.loads(text, parse_float=str.encode, parse_constant=_reject)
+        if isinstance(entries, dict) and _is_unusual(text, entries):
+            entries = _as_the_library_reads(text)
         if _SURROGATE.search(text):
             json.dumps(entries, ensure_ascii=False, default=str).encode()  # lone surrogates raise
     except (ValueError, RecursionError) as error:
@@ -110,6 +113,42 @@ def _entries(header: bytes) -> dict[str, Any]:
     if not isinstance(entries, dict):
         raise _BadHeaderError("its header is not a JSON object")
     return entries
+
+
+def _is_unusual(text: str, entries: dict[str, Any]) -> bool:
+    """Whether a tensor may have more or fewer keys than its three, or an odd number."""
+    metadata = json.dumps(entries.get("__metadata__"), default=str).count(":")
+    colons = 4 * len(entries) + (metadata - 3 if "__metadata__" in entries else 0)
+    return text.count(":") != colons or "-" in text or "true" in text or "false" in text
+
+
+def _as_the_library_reads(text: str) -> dict[str, Any]:
+    """Slower, and exact where Python's JSON is more lenient than Rust's."""
+
+    def number(digits: str) -> int | bytes:
+        if math.isinf(float(digits)):
+            raise ValueError("a number is out of range")
+        return int(digits) if digits.isdigit() else digits.encode()
+
+    pairs = json.loads(text, parse_int=number, parse_float=number, object_pairs_hook=tuple)
+    _refuse_repeats(pairs, ("__metadata__",))
+    entries = {}
+    for name, entry in pairs:
+        if name != "__metadata__" and isinstance(entry, list) and len(entry) == len(_FIELDS):
+            entry = tuple(zip(_FIELDS, entry, strict=True))
+        entries[name] = dict(entry) if isinstance(entry, tuple) else entry
+        if name != "__metadata__" and isinstance(entry, tuple):
+            _refuse_repeats(entry, _FIELDS)
+            shape = entries[name].get("shape")
+            if isinstance(shape, list) and any(isinstance(size, bool) for size in shape):
+                raise _BadHeaderError(f"{name} has an impossible shape")
+    return entries
+
+
+def _refuse_repeats(pairs: tuple[tuple[str, Any], ...], keys: tuple[str, ...]) -> None:
+    for key in keys:
+        if sum(name == key for name, _ in pairs) > 1:
+            raise _BadHeaderError(f"its header repeats the key {key}")
 
 
 def _reject(constant: str) -> None:

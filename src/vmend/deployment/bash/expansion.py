@@ -131,7 +131,8 @@ class Expander(ABC):
         elif node.kind == "simple_expansion":
             name = re.findall(r"\d|\w+|.", text[1:])[0]  # `$10` is `${1}0`
             pieces = self._as_pieces(self._or_empty(name, self._lookup(name)), quoted, name)
-            return [*pieces, *self._literal(text[1 + len(name) :], "" if quoted else None)]
+            rest = text[1 + len(name) :]
+            return [*pieces, *self._literal(rest, '$`"\\}' if quoted else None)]
         elif text.startswith(("$((", "$[")) and node.kind == "arithmetic_expansion":
             value = self.number(node.span(node.children[0].end, node.children[-1].start))
         elif node.kind == "process_substitution":

@@ -99,6 +99,7 @@ def _masked(source: bytes) -> bytes:
     source = re.sub(rb"`[ \t]*#[^`\n]*`", lambda m: b" " * len(m[0]), source)  # a comment in a line
     source = re.sub(rb"(?<![^\s;&|(!])\[(?=\s)", blank, source)  # `[` is a command like any other
     source = re.sub(rb"(?<=\s)==(?=[ \t][^\n\]]*\s\](?!\]))", blank, source)
+    source = re.sub(rb"-(?=(?:[ \t]|\\\n)+\{\d+\.\.)", blank, source)  # it would be dropped
     source = re.sub(rb"""(<<-?['"]?\w+['"]? *)&$""", rb"\1 ", source, flags=re.MULTILINE)
     with_default = rb"(\$\{[\w@]+(?:\[[\w@*-]+\])?:?[-=+?])((?:\\.|%b|[^}$`\n\\])*)"
     return re.sub(with_default % _PLAIN_VARIABLE, operand, source)

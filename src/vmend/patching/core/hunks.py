@@ -100,8 +100,10 @@ def _with_endings_of(text: bytes, hunks: Sequence[Hunk]) -> Sequence[Hunk]:
 
 
 def _ending(text: bytes) -> bytes | None:
+    if b"\n" not in text:
+        return None
     if b"\r" not in text:
-        return b"\n" if b"\n" in text else None
+        return b"\n"
     return {0: b"\n", text.count(b"\n"): b"\r\n"}.get(text.count(b"\r\n"))
 
 
