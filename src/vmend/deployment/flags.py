@@ -45,6 +45,13 @@ class Flags:
         merged = {key: _scalar(value) for key, value in short.items() if isinstance(value, str)}
         return {**merged, **config} if isinstance(config, dict) else merged or None
 
+    def drafting_with(self, **changes: Any) -> dict[str, str | None]:
+        """The flags to set for other speculative settings. None leaves a setting out."""
+        settings = {**(self.speculative or {}), **changes}
+        kept = {key: value for key, value in settings.items() if changes.get(key, 0) is not None}
+        given = (flag for flag in _SPECULATIVE_SHORTHANDS if self.get(flag) is not None)
+        return {**dict.fromkeys(given), "speculative-config": json.dumps(kept)}
+
     @property
     def drafter(self) -> str | None:
         """The path or Hub id of a drafter that has a checkpoint of its own."""

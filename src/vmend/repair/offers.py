@@ -6,18 +6,31 @@ from dataclasses import replace
 
 from vmend.deployment.words import as_operand
 from vmend.repair.edits import EDITS
+from vmend.repair.edits.edit import Edit
 from vmend.repair.inputs import SOME_DONOR
 from vmend.report import Finding, Remedy
 from vmend.rules.subject import Subject
 
 
+def edits_for(finding: Finding, subject: Subject) -> list[Edit]:
+    """Those that `fix` would try, the least demanding first. It acts on a note only by a graft."""
+    checkpoint = subject.checkpoint_of(finding.role)
+    edits = (edit for edit in EDITS if edit.applies(finding, checkpoint, subject))
+    tried = (edit for edit in edits if edit.needs_donor or finding.severity != "note")
+    return sorted(tried, key=lambda edit: (edit.needs_donor, edit.lossy))
+
+
 def with_repair_offered(finding: Finding, subject: Subject, options: Sequence[str]) -> Finding:
+    """For the repairs that take no trial."""
+    edits = edits_for(finding, subject)
+    return with_edit_offered(finding, edits[0], subject, options) if edits else finding
+
+
+def with_edit_offered(
+    finding: Finding, edit: Edit, subject: Subject, options: Sequence[str], tested: bool = False
+) -> Finding:
     """`options` are vmend's own flags, such as `--vllm X`."""
     deployment, checkpoint = subject.deployment, subject.checkpoint_of(finding.role)
-    edits = [edit for edit in EDITS if edit.applies(finding, checkpoint, subject)]
-    if not edits:
-        return finding
-    edit = min(edits, key=lambda each: each.needs_donor)
     model, args, description = deployment.model, deployment.args, edit.offer
     if subject.is_of_separate_drafter(finding):
         model, args = str(deployment.flags.drafter), ()
@@ -29,9 +42,8 @@ def with_repair_offered(finding: Finding, subject: Subject, options: Sequence[st
         named = os.path.basename(model.rstrip("/")) not in ("", ".", "..")
         out = _free_name(model.rstrip("/") if named else os.path.abspath(model))
     needs = ("--head-from", SOME_DONOR) * edit.needs_donor + ("--lossy",) * edit.lossy
-    repair = Remedy(
-        "repair", description, ("vmend", "fix", model, "-o", out, *needs, *options, *args)
-    )
+    command = ("vmend", "fix", model, "-o", out, *needs, *options, *args)
+    repair = Remedy("repair", description, command, tested=tested)
     return replace(finding, remedies=(repair, *finding.remedies))
 
 

@@ -79,9 +79,9 @@ def check_subject(
     else:
         findings = [*checker.report(subject).findings]
     if findings:
-        from vmend.repair.offers import with_repair_offered  # noqa: PLC0415
+        from vmend.workflows.repair_offers import with_repairs  # noqa: PLC0415
 
-        findings = [with_repair_offered(each, subject, checker.options) for each in findings]
+        findings = with_repairs(checker, subject, findings)
     report = checker.report(subject)
     findings += advisories_for(Setup.of(subject, report.pooling))
     report = with_values(replace(report, findings=tuple(findings)))

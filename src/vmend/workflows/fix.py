@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -159,7 +160,8 @@ def fix_with(
         if rounds.donor and state.grafted and not edited.damaged:
             edited, of_head = with_head_vetted(edited, rounds.donor, scratch, dry_run=dry_run)
         if edited.damaged or dry_run:
-            report = stand_ins.full(edited)
+            check = partial(check_with, checker, deep=stand_ins.depth(edited))
+            report = stand_ins.checked(edited, check)
             report = restorer.added_to(report) if restorer else report
             planned = not edited.damaged
             result = (

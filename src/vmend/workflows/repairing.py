@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from vmend.checkpoint import Checkpoint
@@ -15,6 +15,7 @@ from vmend.repair.head import graft
 from vmend.repair.head.values import flaws_of
 from vmend.repair.result import Repair
 from vmend.report import Finding, Report, codes
+from vmend.rules.files import checkpoint_findings
 from vmend.workflows.stand_in import StandIns
 from vmend.workflows.trial import Occurrence, Trial, occurrences
 
@@ -52,6 +53,10 @@ class Rounds:
             graft.refuse_donor(self.donor, (f"{f.message} ({f.tensors[0]})" for f in misfits))
         return state
 
+    def go_on(self, state: State) -> State:
+        """Without a donor, from a state whose report is known."""
+        return self._settle(state)
+
     def _head_has_bad_values(self) -> bool:
         """Read the head's values here: the repair rounds do not, even under `--deep`."""
         edited = self.stand_ins.untouched
@@ -64,7 +69,8 @@ class Rounds:
             return True
         if head is None or not any(is_so and head.owns(m) for m, is_so in edited.stored.items()):
             return False
-        found = self._own(self.stand_ins.full(edited, offer_patches=False))
+        checker, subject = self.stand_ins.checker, self.stand_ins.subject
+        found = checkpoint_findings(replace(subject, deep=checker.deep), "target")
         return any(isinstance(f, codes.BadScale) and is_broken_head(f, head) for f in found)
 
     def _settle(
@@ -125,7 +131,7 @@ class Rounds:
             reason = f"a rehearsal showed that it does not help to {after.repairs[-1].description}"
         else:
             return after
-        self.declined[occurrences(finding)] = reason
+        self.declined[occurrences(finding)] = self.stand_ins.subject.deployment.command.hide(reason)
         return state
 
     def _after(self, state: State, edited: EditedCheckpoint, repair: Repair) -> State:

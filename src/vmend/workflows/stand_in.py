@@ -1,20 +1,19 @@
 """Check an edited checkpoint as a sparse folder, so that the real bytes are written only once."""
 
-import json
 import os
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 from vmend.checkpoint.sparse_copy import local_folder
 from vmend.deployment import Deployment
-from vmend.deployment.flags import SPECULATIVE_FLAGS
 from vmend.repair.edited import EditedCheckpoint
 from vmend.repair.writer.folder import write_stand_in
 from vmend.report import Finding, Report
 from vmend.rules.subject import Subject
-from vmend.workflows.check import check_with
+from vmend.workflows.causes import find_causes
 from vmend.workflows.checker import Checker
 
 
@@ -26,18 +25,15 @@ class StandIns:
     untouched: EditedCheckpoint
 
     def quick(self, edited: EditedCheckpoint) -> Report:
-        """For the rounds of repairs, which need neither block scales nor a search for patches."""
-        return self._check(edited, deep=False, offer_patches=False)
+        """For the rounds of repairs, which need neither block scales nor remedies."""
+        return self.checked(edited, partial(with_causes, self.checker, deep=False))
 
-    def full(self, edited: EditedCheckpoint, *, offer_patches: bool | None = None) -> Report:
-        """With the checker's settings, except that a sparse shard's block scales are not read."""
+    def depth(self, edited: EditedCheckpoint) -> bool | None:
+        """The checker's `deep`, except that a sparse shard's block scales are not read."""
         sparse = edited is not self.untouched and (edited.new_shards or not edited.source.folder)
-        return self._check(edited, deep=False if sparse else None, offer_patches=offer_patches)
+        return False if sparse else None
 
-    def _check(
-        self, edited: EditedCheckpoint, *, deep: bool | None, offer_patches: bool | None
-    ) -> Report:
-        check = partial(check_with, self.checker, deep=deep, offer_patches=offer_patches)
+    def checked(self, edited: EditedCheckpoint, check: Callable[[Deployment], Report]) -> Report:
         if edited is self.untouched:
             return check(self.subject.deployment)
         # A new path each time, since vLLM and transformers cache configs by path.
@@ -52,13 +48,19 @@ class StandIns:
         return local_folder(self.untouched.source, self.scratch)
 
 
+def with_causes(checker: Checker, deployment: Deployment, *, deep: bool | None) -> Report:
+    with checker.open(deployment, deep=deep) as subject:
+        report = checker.report(subject)
+        if not checker.can_rehearse(subject):
+            return report
+        return replace(report, findings=tuple(find_causes(checker, subject)))
+
+
 def pointed_at(deployment: Deployment, model: str) -> Deployment:
     """The same deployment with another folder, also in MTP flags that name the model."""
     flags = deployment.flags
     if flags.uses_head and flags.speculative and "model" in flags.speculative:
-        settings = {key: value for key, value in flags.speculative.items() if key != "model"}
-        others = dict.fromkeys(SPECULATIVE_FLAGS)
-        deployment = deployment.with_flags({**others, "speculative-config": json.dumps(settings)})
+        deployment = deployment.with_flags(flags.drafting_with(model=None))
     return replace(deployment, model=model)
 
 
