@@ -1,6 +1,7 @@
 """Checkpoints on disk or on the Hub, read without vLLM and without their weights."""
 
 import os
+import posixpath
 import re
 from difflib import get_close_matches
 from pathlib import Path
@@ -13,10 +14,20 @@ from vmend.checkpoint.header import Shard, Tensor
 from vmend.checkpoint.heads import Head
 from vmend.checkpoint.index import OTHER_WEIGHTS
 from vmend.checkpoint.source import Folder, Source
+from vmend.checkpoint.subfolder import Subfolder
 from vmend.errors import InputError
 from vmend.wording import natural_order
 
-__all__ = ["Checkpoint", "Contents", "Head", "Quantization", "Shard", "Tensor", "open_checkpoint"]
+__all__ = [
+    "Checkpoint",
+    "Contents",
+    "Head",
+    "Quantization",
+    "Shard",
+    "Tensor",
+    "open_checkpoint",
+    "open_subfolder",
+]
 
 _WEIGHTS = (".safetensors", *OTHER_WEIGHTS)
 # After a colon, vLLM takes the name of a GGUF variant.
@@ -40,6 +51,21 @@ def open_checkpoint(
         hint = _checkpoints_inside(checkpoint.folder) if checkpoint.folder else ""
         raise InputError(f"{model} is not a checkpoint: it has no {CONFIG} and no weights{hint}")
     return checkpoint
+
+
+def open_subfolder(whole: Checkpoint, name: str) -> Checkpoint | None:
+    """The checkpoint in a folder of another, if there is one."""
+    name, source = posixpath.normpath(name), whole.source
+    label = posixpath.join(whole.name, name)
+    if whole.folder and os.path.isfile(whole.folder / name / CONFIG):
+        return Checkpoint(label, Folder(whole.folder / name, revision=whole.revision))
+    if f"{name}/{CONFIG}" not in source.listed_files():
+        return None
+    if whole.folder:  # a snapshot in the Hub's cache, without this folder
+        from vmend.checkpoint.hub import Repository  # noqa: PLC0415 (see `_find_source`)
+
+        source = Repository(whole.name, str(whole.revision), source.token)
+    return Checkpoint(label, Subfolder(source, name))
 
 
 def _find_source(model: str, base: Path | None, revision: str | None, token: str | None) -> Source:

@@ -2,12 +2,14 @@
 
 import codecs
 import json
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from vmend.checkpoint.limits import MAX_JSON_DEPTH
 from vmend.errors import InputError
 
 Json = dict[str, Any]
+Keys = tuple[str, ...]
 
 CONFIG = "config.json"
 LFS_POINTER = b"version https://git-lfs"
@@ -90,3 +92,13 @@ def setting(config: Json, key: str) -> Any:
     """A language model's setting, which multimodal configs keep in `text_config`."""
     value = section(config, "text_config").get(key)
     return config.get(key) if value is None else value
+
+
+def places_of(document: Any, key: str, path: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """The path and the value of each occurrence of a key, at any depth."""
+    if isinstance(document, dict):
+        for name, value in document.items():
+            if name == key:
+                yield (*path, name), value
+            else:
+                yield from places_of(value, key, (*path, name))

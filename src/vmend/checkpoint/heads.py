@@ -4,9 +4,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vmend.checkpoint.documents import Json, setting
+from vmend.checkpoint.documents import Json, section, setting
 from vmend.checkpoint.header import Tensor
-from vmend.knowledge.families import DECLARING_KEYS, EXPERT_COUNT_KEYS, HeadLayout, family_of
+from vmend.knowledge.families import (
+    DECLARING_KEYS,
+    DSPARK_KEYS,
+    EXPERT_COUNT_KEYS,
+    HeadLayout,
+    family_of,
+)
 from vmend.knowledge.names import (
     WEIGHTS,
     before_head,
@@ -43,7 +49,8 @@ class Head:
         if not self.layout.inline:
             return before_head(name) is not None
         parts = split_at_layer(name)
-        return bool(parts and parts.before == self.stack and int(parts.number) >= self.first_layer)
+        beyond = parts and parts.before == self.stack and int(parts.number) >= self.first_layer
+        return bool(beyond) or name.startswith(self.layout.beside)
 
     def missing(self, tensor_names: Iterable[str] | None = None) -> list[str]:
         """The modules that a complete head has and these tensors lack; by default, its own."""
@@ -81,14 +88,20 @@ class Head:
 
 def find_head(config: Json, modules: Mapping[str, Mapping[str, Tensor]]) -> Head | None:
     """The head that the config declares or the tensors hold."""
-    key = next((key for key in DECLARING_KEYS if _count(setting(config, key))), None)
+    family = family_of(config)
+    declaring = section(config, family.declared_in) if family.declared_in else config
+    key = next((key for key in DECLARING_KEYS if _count(setting(declaring, key))), None)
+    layers = _count(setting(declaring, key)) if key else 0
+    layout = family.head
+    if family.dspark and (of_dspark := [each for each in DSPARK_KEYS if setting(config, each)]):
+        layout, key, layers = family.dspark, key or of_dspark[0], layers or 1
+    beside = layout.beside if layout else ()
     depth = _count(setting(config, "num_hidden_layers"))
     # Keep only the first routed expert: the others are alike, and are 90% of the names.
     outline = [name for name in modules if ".experts." not in name or ".experts.0." in name]
     stack, numbered = _layer_stack(outline)
-    apart = any(before_head(name) is not None for name in outline)
+    apart = any(before_head(name) is not None for name in outline if not name.startswith(beside))
     beyond = bool(depth) and any(number >= depth for number in numbered)
-    layout = family_of(config).head
     if layout is None or (layout.inline and apart) or (beyond and not apart and not layout.inline):
         layout = _UNKNOWN_APART if apart else _UNKNOWN_INLINE
     if not key and not apart and not (beyond and layout is not _UNKNOWN_INLINE):
@@ -100,7 +113,7 @@ def find_head(config: Json, modules: Mapping[str, Mapping[str, Tensor]]) -> Head
     head = Head(
         layout=layout,
         key=key,
-        layers=_count(setting(config, key)) if key else 0,
+        layers=layers,
         first_layer=depth if layout.inline else 0,
         stack=stack,
         experts=expert_count(config),
@@ -109,6 +122,7 @@ def find_head(config: Json, modules: Mapping[str, Mapping[str, Tensor]]) -> Head
     )
     if apart or beyond:
         hints = [f"{stack}{n}." for n in numbered if n >= depth] if layout.inline else ["mtp"]
+        hints += beside
         for name in (name for hint in hints for name in modules if hint in name + "."):
             tensors.update((t.name, t) for t in modules[name].values() if head.owns(t.name))
     return head

@@ -19,6 +19,7 @@ from vmend.checkpoint.header import Tensor
 from vmend.checkpoint.hub_client import HubClient, HubError, Reply, wait_or_raise
 from vmend.checkpoint.index import INDEX, is_inside, parse_index, safetensors_files
 from vmend.checkpoint.limits import MAX_JSON_BYTES
+from vmend.checkpoint.side_files import MODULE_FILES, MODULES, modules_in
 from vmend.checkpoint.source import CHUNK, Folder, Source, read_range
 from vmend.checkpoint.spans import merge_spans
 from vmend.errors import InputError
@@ -38,8 +39,8 @@ _USUAL_FILES = (
     *("generation_config.json", "special_tokens_map.json", "vocab.json", "merges.txt"),
     *("chat_template.jinja", "preprocessor_config.json", "video_preprocessor_config.json"),
     *("processor_config.json", "modules.json", "sentence_bert_config.json"),
-    "1_Pooling/config.json",
 )
+_MOST_MODULES = 16
 
 
 def open_repository(repo: str, revision: str | None, token: str | None) -> Source:
@@ -111,12 +112,17 @@ class Repository:
                 raise
             self._probe()
         self.cache = cached_snapshot(repo, self.revision)
+        if self.cache:
+            self.cache.on_the_hub = self.all_files()
 
     def top_files(self) -> list[str]:
         return [name for name in self.all_files() if "/" not in name]
 
     def all_files(self) -> list[str]:
         return sorted(self._sizes)
+
+    def listed_files(self) -> list[str]:
+        return self.all_files()
 
     def size(self, name: str) -> int | None:
         if self._sizes.get(name) is None:
@@ -209,6 +215,11 @@ class Repository:
             label = f"{self._client.repo}/{INDEX}"
             document = parse_document(self.read_file(INDEX), label).content
             self._add_if_there(sorted(parse_index(INDEX, document, label).files))
+        if MODULES in self._sizes:
+            with suppress(ValueError, RecursionError):  # a rule reports a file that is no JSON
+                folders = (each.folder for each in modules_in(json.loads(self.read_file(MODULES))))
+                inside = [*filter(is_inside, folders)][:_MOST_MODULES]
+                self._add_if_there(f"{each}/{name}" for each in inside for name in MODULE_FILES)
 
     def _add_if_there(self, names: Iterable[str]) -> None:
         def look(name: str) -> None:

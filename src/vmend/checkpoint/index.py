@@ -45,10 +45,14 @@ def safetensors_files(top_files: Collection[str]) -> list[str]:
     return sorted(names, key=natural_order)
 
 
+def is_mistral_shard(name: str) -> bool:
+    return name.endswith(".safetensors") and posixpath.basename(name).startswith("consolidated")
+
+
 def candidates(top_files: Collection[str], load_format: str) -> tuple[list[str], str]:
     """The files that vLLM considers, and the name of the index by which it then filters them."""
     files = safetensors_files(top_files)
-    mistral = [name for name in files if name.startswith("consolidated")]
+    mistral = [*filter(is_mistral_shard, files)]
     if load_format == "mistral" or (load_format == "auto" and mistral):
         return mistral, MISTRAL_INDEX
     return files, INDEX

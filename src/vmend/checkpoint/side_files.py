@@ -1,12 +1,14 @@
 """Read the files beside the weights, any of which may be absent or damaged."""
 
 import json
-from typing import Any
+import posixpath
+from typing import Any, NamedTuple
 
 from vmend.checkpoint.checkpoint import Checkpoint
-from vmend.checkpoint.documents import section
+from vmend.checkpoint.documents import CONFIG, section
 
 MODULES = "modules.json"
+MODULE_FILES = (CONFIG, "model.safetensors", "pytorch_model.bin")  # in the folder of each
 JINJA = "chat_template.jinja"
 _IN_JSON = ("tokenizer_config.json", "chat_template.json")
 
@@ -41,8 +43,28 @@ def template_of(checkpoint: Checkpoint) -> tuple[str, str] | None:
     return None
 
 
-def modules_of(checkpoint: Checkpoint) -> list[tuple[str, str]]:
-    """The class and the folder of each of sentence-transformers' modules."""
-    listed = json_of(checkpoint, MODULES)
+class Module(NamedTuple):
+    """An entry of sentence-transformers' modules.json."""
+
+    kind: str  # the class, as in "Pooling"
+    folder: str
+    type: str  # the class with its Python module
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the class goes by the longer name that newer sentence-transformers write."""
+        return self.type.startswith("sentence_transformers.") and ".modules." in self.type
+
+    @property
+    def settings(self) -> str:
+        return posixpath.normpath(posixpath.join(self.folder, CONFIG))
+
+
+def modules_of(checkpoint: Checkpoint) -> list[Module]:
+    return modules_in(json_of(checkpoint, MODULES))
+
+
+def modules_in(listed: Any) -> list[Module]:
     entries = map(section, listed if isinstance(listed, list) else ())
-    return [(str(e.get("type")).rpartition(".")[2], str(e.get("path") or "")) for e in entries]
+    pairs = ((str(each.get("type")), str(each.get("path") or "")) for each in entries)
+    return [Module(name.rpartition(".")[2], folder, name) for name, folder in pairs]

@@ -33,6 +33,9 @@ class Source(Protocol):
 
     def all_files(self) -> list[str]: ...
 
+    def listed_files(self) -> list[str]:
+        """The files that vLLM sees listed. A snapshot in the Hub's cache may hold only some."""
+
     def size(self, name: str) -> int | None:
         """None for a broken link."""
 
@@ -65,6 +68,7 @@ class Folder:
         self.revision = revision
         self._path = path
         self._only = only
+        self.on_the_hub: list[str] = []  # for a snapshot: the files of its repository
 
     def top_files(self) -> list[str]:
         if self._only:
@@ -77,6 +81,13 @@ class Folder:
 
     def all_files(self) -> list[str]:
         return [self._only] if self._only else list_folder(self._path).files
+
+    def listed_files(self) -> list[str]:
+        if self.on_the_hub or self._only:
+            return self.on_the_hub
+        # As vLLM's own listing, this follows no link to a folder and passes over unreadable ones.
+        found = (Path(top, name) for top, _, names in os.walk(self._path) for name in names)
+        return sorted(path.relative_to(self._path).as_posix() for path in found)
 
     def size(self, name: str) -> int | None:
         try:

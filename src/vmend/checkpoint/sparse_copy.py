@@ -43,6 +43,8 @@ def _fill(checkpoint: Checkpoint, folder: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         if name.endswith(".safetensors"):
             _write_shard(checkpoint, name, path)
+        elif name.endswith(".bin"):
+            path.touch()  # a module's weights, of which only the presence counts
         else:
             path.write_bytes(checkpoint.read_file(name))
 
@@ -67,7 +69,7 @@ def _needed_files(checkpoint: Checkpoint) -> list[str]:
         if parent and not _MODULE_FOLDER.fullmatch(parent):
             return name in checkpoint.shards
         small = name.endswith(_SMALL) and not _NEVER_READ.search(name) and name not in redundant
-        return small or name.endswith(".safetensors")
+        return small or name.endswith((".safetensors", "/pytorch_model.bin"))
 
     return [*filter(needed, checkpoint.files)]
 

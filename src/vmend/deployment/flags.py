@@ -63,12 +63,22 @@ class Flags:
             or config.get("method") in _WEIGHTLESS
         ):
             return None
-        return None if self._mtp and Path(model) == Path(self._model) else model or None
+        may_be_own = self._mtp or config.get("method") in ("dspark", "dfly")
+        return None if may_be_own and Path(model) == Path(self._model) else model or None
 
     @property
     def uses_head(self) -> bool:
         """Whether vLLM will draft with the MTP head in the target's own files."""
-        return self._mtp and self.drafter is None
+        return self._mtp and self._names_no_drafter
+
+    @property
+    def uses_own_dspark(self) -> bool:
+        """Whether the method is DSpark, and its weights must come with the target."""
+        return (self.speculative or {}).get("method") == "dspark" and self._names_no_drafter
+
+    @property
+    def _names_no_drafter(self) -> bool:
+        return self.drafter is None and not (self.speculative or {}).get("subfolder")
 
     @property
     def _mtp(self) -> bool:

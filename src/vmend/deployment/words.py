@@ -62,7 +62,7 @@ def flag_name(word: str) -> str:
 def take_flag(words: Sequence[str], name: str) -> tuple[str | None, list[str]]:
     """The value of `--name VALUE` or `--name=VALUE`, and the words without it."""
     for at, word in enumerate(words):
-        if word.startswith(f"--{name}="):
+        if word.startswith(f"--{name}=") and name != "config":  # vLLM ignores that spelling
             return word.partition("=")[2], [*words[:at], *words[at + 1 :]]
         if word == f"--{name}":
             if at + 1 == len(words) or is_flag(words[at + 1]):

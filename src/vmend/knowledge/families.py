@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 DECLARING_KEYS = ("mtp_num_hidden_layers", "num_nextn_predict_layers", "num_mtp_modules")
+DSPARK_KEYS = ("dspark_block_size", "dspark_target_layer_ids")
 EXPERT_COUNT_KEYS = ("num_experts", "n_routed_experts", "num_local_experts", "moe_num_experts")
 TOWER_KEYS = ("vision_config", "audio_config", "thinker_config", "vision_tower_config", "visual")
 
@@ -20,6 +21,7 @@ class HeadLayout(NamedTuple):
     block: str | None = None  # a decoder layer of the head, where that is built like the model's
     first_layer_only: bool = False  # vLLM builds one layer, however many are declared
     exact_prefix: bool = False  # vLLM skips a head that is stored below another module
+    beside: tuple[str, ...] = ()  # how the names start of an inline head's tensors that lie apart
 
     @property
     def inline(self) -> bool:
@@ -33,9 +35,13 @@ class Family(NamedTuple):
     # projection and to lm_head. Without vLLM, the file rules are sure only about these.
     uniform: tuple[str, ...] = ()
     declared_by: str = "num_nextn_predict_layers"  # the config key that counts the head's layers
+    declared_in: str | None = None  # the section of the config that holds that key, if its own
+    dspark: HeadLayout | None = None  # the head of a checkpoint that has `DSPARK_KEYS`
+    dspark_folder: str | None = None  # the subfolder in which vLLM looks for a DSpark drafter
     # How the names in a head's decoder layer start in the checkpoint, and in vLLM's drafter.
     # {after} is the layer's number, counted on from the model's own layers.
     drafter_names: tuple[str, str] | None = None
+    drafter_renames: tuple[tuple[str, str], ...] = ()  # of parts of those names, in order
     head_in_layer_lists: bool = False  # the config's per-layer lists must cover the head too
     also_quantizes: tuple[str, ...] = ()  # endings of modules that most families leave unquantized
     other_root: str | None = None  # a prefix before `model.` that vLLM also accepts
@@ -54,6 +60,11 @@ _DEEPSEEK = HeadLayout("", _each("{i}.", *_JOIN, "shared_head.norm"), "{i}.")
 _MIMO_JOIN = ("token_layernorm", "hidden_layernorm", "input_proj", "final_layernorm")
 _ERNIE_JOIN = ("mtp_emb_norm.{i}", "mtp_hidden_norm.{i}", "mtp_linear_proj.{i}")
 _LONGCAT_JOIN = (*_each("mtp.layers.0.", "enorm.m", "hnorm.m", "eh_proj"), "mtp.norm")
+_DSPARK = HeadLayout("mtp.", _each("mtp.0.", "main_proj", "main_norm"))
+_INKLING_JOIN = _each("mtp.layers.{i}.", "hidden_norm", "embed_norm", "input_proj")
+_WITH_FINAL_NORM = (*_JOIN, "final_layernorm")
+_MINIMAX = HeadLayout("model.mtp.", _each("mtp.layers.{i}.", *_JOIN), first_layer_only=True)
+_IN_MTP_BLOCK = ("model.layers.", "model.layers.{i}.mtp_block")
 
 # The first match wins.
 FAMILIES = (
@@ -73,13 +84,16 @@ FAMILIES = (
         also_quantizes=("mtp.fc",),
         other_root="language_model.",
     ),
-    Family(("intern_s2",), _QWEN),
+    Family(("intern_s2", "interns2"), _QWEN),
     Family(("exaone",), HeadLayout("mtp.", _QWEN_JOIN)),
     Family(("nemotron_h",), HeadLayout("mtp.", _each("mtp.layers.0.", *_JOIN))),
-    Family(("deepseek_v41", "qwen4", "nemotron"), HeadLayout("mtp.")),
+    Family(("deepseek_v41",), _DSPARK, dspark=_DSPARK),
+    Family(("qwen4",), HeadLayout("mtp."), declared_by="mtp_num_hidden_layers"),
+    Family(("nemotron",), HeadLayout("mtp.")),
     Family(
         ("deepseek_v4",),
         HeadLayout("mtp.", _each("mtp.{i}.", "enorm", "hnorm", "e_proj", "h_proj")),
+        dspark=_DSPARK,
     ),
     Family(("deepseek_v3",), _DEEPSEEK, uniform=("deepseek_v3", "deepseek_v32")),
     Family(
@@ -90,13 +104,40 @@ FAMILIES = (
     Family(
         ("step3p",),
         HeadLayout("", _each("{i}.", *_JOIN), "{i}."),
-        drafter_names=("model.layers.", "model.layers.{i}.mtp_block"),
+        drafter_names=_IN_MTP_BLOCK,
         head_in_layer_lists=True,
     ),
     Family(
-        ("mimo_v2", "minimax_m3"),
-        HeadLayout("model.mtp.", _each("mtp.layers.{i}.", *_JOIN), first_layer_only=True),
+        ("step5",),
+        HeadLayout("", _each("{i}.", *_JOIN)),
+        drafter_names=_IN_MTP_BLOCK,
+        head_in_layer_lists=True,
     ),
+    Family(("pangu_ultra_moe",), _DEEPSEEK),
+    # The head's decoder layer lacks modules that the model's own have, so it is not compared.
+    Family(("kimi_k3", "glm5_next"), _DEEPSEEK._replace(block=None)),
+    Family(("dots3_note",), _DEEPSEEK._replace(block=None, beside=("model.mtp.",))),
+    Family(("hy_v3",), HeadLayout("", _each("{i}.", *_WITH_FINAL_NORM), "{i}.")),
+    Family(
+        ("hy_v4",),
+        HeadLayout(
+            "model.mtp_layers.", _each("mtp_layers.{i}.", *_WITH_FINAL_NORM), first_layer_only=True
+        ),
+        drafter_names=("model.mtp_layers.", "model.layers.{after}"),
+    ),
+    Family(
+        ("bailing_hybrid", "bailing_moe_v3"),
+        HeadLayout("", _each("{i}.", *_WITH_FINAL_NORM)),
+        drafter_names=("model.layers.", "model.layers.{i}"),
+        drafter_renames=((".attention.dense", ".self_attn.o_proj"), (".attention.", ".self_attn.")),
+    ),
+    Family(
+        ("inkling_",),
+        HeadLayout("model.mtp.", _INKLING_JOIN, first_layer_only=True),
+        declared_in="mtp_config",
+    ),
+    Family(("minimax_m3",), _MINIMAX, dspark_folder="dspark"),
+    Family(("mimo_v2",), _MINIMAX),
     Family(
         ("mimo",),
         HeadLayout("model.mtp_layers.", _each("mtp_layers.{i}.", *_MIMO_JOIN), "mtp_layers.{i}."),

@@ -18,10 +18,31 @@ class Change(NamedTuple):
     release: str
     what: str
 
+    def is_in(self, version: str) -> bool | None:
+        """None if the version is unknown, or is that of a build without tags, such as 0.1.dev7."""
+        found = re.match(r"\d{1,4}\.\d{1,4}(\.\d{1,4})?", version)
+        if not found or _is_before(found[0], "0.2"):
+            return None
+        return Version(found[0]) >= Version(self.release)
+
 
 READS_EXCLUDE_MODULES = Change("0.33.0", "it reads `exclude_modules` where `ignore` is absent")
 AUTOROUND_GOES_BY_DTYPE = Change("0.35.0", "it goes by the stored dtype")
 GPTQ_EXPERTS_GO_BY_DTYPE = Change("0.35.0", "experts too go by the allow list or their dtype")
+TIES_QUANTIZED_HEADS = Change("0.25.0", "it ties an lm_head that has a quant method")
+READS_OLD_MODELOPT_FILES = Change("0.26.0", "it knows ModelOpt's side file without a `producer`")
+LENGTHENS_EAGLE = Change("0.27.1", "it lengthens an EAGLE drafter's rotary table")
+UNTIES_STORED_HEADS = Change("0.29.0", "it loads a stored lm_head even if the config ties it")
+READS_WEIGHT_ONLY_NVFP4 = Change("0.29.0", "it reads null `input_activations` as W4A16")
+NEVER_TRUNCATES_IMAGES = Change("0.29.0", "it tells the processor not to truncate")
+MERGES_SPECULATOR_FLAGS = Change("0.29.0", "--speculative-config overrides a speculator's own")
+READS_NEW_MODULES = Change("0.30.0", "it reads the files of newer sentence-transformers")
+PROJECTS_DFLASH_BY_LAYER = Change("0.31.0", "its DFlash drafter calls each layer's projection")
+LENGTHENS_DFLASH = Change("0.33.0", "it lengthens a DFlash or DSpark drafter's rotary table")
+REFUSES_LOCAL_VERIFIERS = Change("0.33.0", "a speculator must name its target by a Hub id")
+DECODES_CSF = Change("0.34.0", "it decodes csf block scales")
+RUNS_MXFP6 = Change("0.35.0", "it runs compressed-tensors' MXFP6")
+FINDS_DRAFTERS_IN_SUBFOLDERS = Change("0.35.0", "it takes a drafter from the target's subfolder")
 LAST_TO_SKIP_MISSING_SHARDS = "0.25"
 LAST_TO_SKIP_INDEXED_PATHS = "0.24"
 

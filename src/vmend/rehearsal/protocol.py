@@ -88,6 +88,7 @@ class Module:
     biased: bool = False  # whether the model gives its experts biases
     padded: bool = False
     online: bool = False  # vLLM quantizes it while loading
+    has_config: bool = True  # whether the model's code gives it the quantization config
 
 
 @dataclass

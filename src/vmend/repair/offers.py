@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vmend.deployment.words import as_operand
-from vmend.repair.edits import EDITS
+from vmend.repair.edits import EDITS, correct_settings
 from vmend.repair.edits.edit import Edit
 from vmend.repair.inputs import SOME_DONOR
 from vmend.report import Finding, Remedy
@@ -32,8 +32,10 @@ def with_edit_offered(
     """`options` are vmend's own flags, such as `--vllm X`."""
     deployment, checkpoint = subject.deployment, subject.checkpoint_of(finding.role)
     model, args, description = deployment.model, deployment.args, edit.offer
+    if edit is correct_settings.EDIT:
+        description = correct_settings.correction_of(finding).description
     if subject.is_of_separate_drafter(finding):
-        model, args = str(deployment.flags.drafter), ()
+        model, args = checkpoint.name, ()
         description += ", in the drafter; then check the model with that output as its drafter"
     if checkpoint.revision is not None:
         out = _free_name(model.rpartition("/")[2])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from vmend.report.pages import has_page
 from vmend.report.stage import Stage
@@ -76,6 +76,22 @@ class Finding:
         }
 
 
+class Setting(NamedTuple):
+    """A value to write into one of a checkpoint's JSON files."""
+
+    file: str
+    path: tuple[str | int, ...]
+    value: Any = None
+    drop: bool = False  # remove the key instead
+
+
+class Correction(NamedTuple):
+    """The settings that should cure a finding. `fix` writes them."""
+
+    description: str
+    settings: tuple[Setting, ...]
+
+
 CODES: dict[str, type[Typed]] = {}  # filled by the modules of `vmend.report.codes`
 
 
@@ -91,6 +107,7 @@ class Typed(Finding):
     severity: Severity = "error"
     stage: Stage = Stage.FILES  # the stage that has to run for this finding to show
     frames: tuple[str, ...] | None = None  # if vLLM raised: file:line:function, innermost last
+    correction: Correction | None = field(default=None, compare=False)
 
     def __init_subclass__(cls, code: str | None = None) -> None:
         if code is None:

@@ -76,7 +76,7 @@ class Diagnosis:
 def diagnose(ledgers: list[Ledger], file_findings: list[Typed], subject: Subject) -> Diagnosis:
     ledgers = [_doubting_lone_ranks(ledger, subject) for ledger in ledgers]
     symptoms, failures = _examine(ledgers, subject)
-    merge = Merge(symptoms, failures, subject.version)
+    merge = Merge(symptoms, failures, subject.version, [m for each in ledgers for m in each.models])
     of_files = merge.file_findings(file_findings, _judged(ledgers, subject))
     of_tensors = loading.findings_from(merge.symptoms, subject)
     of_failures = signatures.findings_from(merge.failures, subject)
@@ -97,7 +97,7 @@ def diagnose(ledgers: list[Ledger], file_findings: list[Typed], subject: Subject
     failed = {each.stage for each in (*of_memory, *of_driver) if each.severity == "error"}
     # The weights' own stages say whether they load, so that `fix` can still tell.
     failed = {max(stage, Stage.FORWARD) for stage in failed} & {*ledgers[0].finished}
-    if len(merge.symptoms) < len(symptoms) or _has_error(of_tensors):
+    if merge.explains_a_misload or _has_error(of_tensors):
         failed.add(Stage.LOAD)
     return Diagnosis(
         of_files,

@@ -21,7 +21,8 @@ def where(failure: Failure) -> str:
 
 
 def first_sentence(failure: Failure) -> str:
-    sentence = re.split(r"(?<=[.!?])\s+(?=[A-Z])|\n", failure.text, maxsplit=1)[0].rstrip(".")
+    text = quoted(failure) if failure.kind == "ValidationError" else failure.text
+    sentence = re.split(r"(?<=[.!?])\s+(?=[A-Z])|\n", text, maxsplit=1)[0].rstrip(".")
     kind = failure.kind.replace("FlagsRejectedError", "a usage error")
     sentence = re.sub(r"<function (\w+) at \w+>", r"\1", sentence)
     return f"{kind}: {shortened(sentence, 160)}" if sentence else f"a bare {failure.kind}"

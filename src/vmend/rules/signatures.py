@@ -9,14 +9,22 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, cast
 
-from vmend.knowledge.releases import parse_release, working_transformers
+from vmend.knowledge.releases import (
+    PROJECTS_DFLASH_BY_LAYER,
+    TIES_QUANTIZED_HEADS,
+    parse_release,
+    working_transformers,
+)
 from vmend.rehearsal.protocol import Failure
 from vmend.report import Remedy, Role, Stage, Typed, codes
+from vmend.rules.config_errors import config_error, newer_architecture, newer_flag, settings_named
 from vmend.rules.context import Context, Match
 from vmend.rules.engine_refusals import engine_refusal
+from vmend.rules.files.drafters import as_finding, misfits, other_vocabulary
 from vmend.rules.loader_errors import loader_error
 from vmend.rules.quoting import first_sentence, quoted, where
 from vmend.rules.subject import Subject
+from vmend.rules.upgrades import upgrade
 from vmend.wording import first_of
 
 _DOING = {
@@ -36,7 +44,6 @@ _SLICES_RAW_WEIGHTS = re.compile(r"(dflash|dspark)\w*(\.py|/\w+\.py)")
 _CUT_INTO_BLOCKS = re.compile(r"divisible by (weight quantization block|128|the group|group)")
 _SIZES_DIFFER = re.compile(r"same reduction dim|shapes cannot be multiplied|Sizes of tensors must")
 _RUNS_THE_PROCESSOR = re.compile(r"hf_processor|get_processor")
-_UPGRADE = Remedy("upgrade", "try another vLLM release: repeat --vllm to compare several")
 
 
 def findings_from(failures: Iterable[Failure], subject: Subject) -> list[Typed]:
@@ -65,7 +72,7 @@ def _finding(alike: list[Failure], context: Context) -> Typed:
     return replace(
         finding,
         effect="crashes",
-        role=cast(Role, failure.role),
+        role="drafter" if finding.role == "drafter" else cast(Role, failure.role),
         tensors=tuple(dict.fromkeys(each.tensor for each in alike if each.tensor)),
         notes=tuple(notes),
         stage=failure.stage,
@@ -77,7 +84,8 @@ def _rejected_flags(failure: Failure, context: Context) -> Match | None:
     if failure.kind != "FlagsRejectedError":
         return None
     message = f"vLLM rejects the flags: {quoted(failure)}"
-    return Match(codes.FlagsRejected(message, fault="flag"))
+    remedies = upgrade(newer_flag(failure, context), context.version)
+    return Match(codes.FlagsRejected(message, fault="flag", remedies=remedies))
 
 
 def _remote_code(failure: Failure, context: Context) -> Match | None:
@@ -133,7 +141,7 @@ def _incompatible_package(failure: Failure, context: Context) -> Match | None:
         codes.PackageIncompatible(
             f"{context.vllm} cannot use {package} in its environment for this model",
             fault="environment",
-            remedies=remedies or (_UPGRADE,),
+            remedies=remedies,
         ),
         f": {quoted(failure)}",
     )
@@ -159,10 +167,7 @@ def _missing_setting(failure: Failure, context: Context) -> Match | None:
     ):
         return None
     return Match(
-        codes.ConfigRejected(
-            f"vLLM reads `{lacking[1]}` from config.json, which does not have it",
-            remedies=(_UPGRADE,),
-        )
+        codes.ConfigRejected(f"vLLM reads `{lacking[1]}` from config.json, which does not have it")
     )
 
 
@@ -192,11 +197,13 @@ def _raw_weight(failure: Failure, context: Context) -> Match | None:
     about_weight = re.search(r"attribute 'weight'|mat1 and mat2|reduction dim", failure.text)
     if not about_weight or not _SLICES_RAW_WEIGHTS.search(failure.site):
         return None
+    cure = PROJECTS_DFLASH_BY_LAYER if "qwen3_dflash" in failure.site else None
     return Match(
         codes.DrafterRawWeight(
             "this vLLM's DFlash drafter multiplies by the raw `qkv_proj.weight`, "
             "which a quantized drafter does not have in that form",
             fault="vllm",
+            remedies=upgrade(cure, context.version),
         ),
         f", with {first_sentence(failure)}",
     )
@@ -207,8 +214,11 @@ def _misfit_drafter(failure: Failure, context: Context) -> Match | None:
         failure.text
     ):
         return None
+    if context.target and context.drafter:
+        for found in misfits(context.target, context.drafter, context.flags):
+            return Match(as_finding(found), f", with {first_sentence(failure)}")
     return Match(
-        codes.ShapeMismatch(
+        codes.DrafterMisfit(
             "the drafter expects hidden states of another size than this target gives it",
             notes=(
                 "a drafter fits one target: its hidden size, and the layers that it listens to",
@@ -216,6 +226,11 @@ def _misfit_drafter(failure: Failure, context: Context) -> Match | None:
         ),
         f", with {first_sentence(failure)}",
     )
+
+
+def _other_vocabulary(failure: Failure, context: Context) -> Match | None:
+    sizes = re.search(r"Target model vocab_size=(\d+)\. Draft model vocab_size=(\d+)", failure.text)
+    return Match(as_finding(other_vocabulary(int(sizes[2]), int(sizes[1])))) if sizes else None
 
 
 def _no_kernel(failure: Failure, context: Context) -> Match | None:
@@ -229,7 +244,6 @@ def _no_kernel(failure: Failure, context: Context) -> Match | None:
             fault="checkpoint"
             if re.search("divisible|multiple of", failure.text)
             else "environment",
-            remedies=(Remedy("upgrade", "try another card or release: repeat --gpu or --vllm"),),
         ),
         f": {quoted(failure)}",
     )
@@ -239,7 +253,11 @@ def _rejected_config(failure: Failure, context: Context) -> Match | None:
     if failure.stage != Stage.CONFIG:
         return None
     return Match(
-        codes.ConfigRejected(f"vLLM rejects the config: {quoted(failure)}", remedies=(_UPGRADE,))
+        codes.ConfigRejected(
+            f"vLLM rejects the config: {quoted(failure)}",
+            notes=tuple(settings_named(failure, context)),
+            remedies=upgrade(newer_flag(failure, context), context.version),
+        )
     )
 
 
@@ -253,14 +271,18 @@ def _engine_error(failure: Failure, context: Context) -> Match:
         else []
     )
     notes += ["called from " + ", ".join(_callers(failure))] if _callers(failure) else []
-    if in_blocks := _CUT_INTO_BLOCKS.search(failure.text):
+    notes[:0] = settings_named(failure, context)
+    if _CUT_INTO_BLOCKS.search(failure.text):
         notes.insert(0, "a layer's size must be a multiple of its blocks: choose another scheme")
     kind = _engine_error_kind(failure)
+    cure = TIES_QUANTIZED_HEADS if kind is codes.TyingUnsupported else None
+    if cure:
+        notes.insert(0, "`tie_word_embeddings` is true, and lm_head's quant method cannot tie it")
     return Match(
         kind(
-            f"vLLM raises {text}",
+            f"vLLM raises {text}" + (f" (as it loads {failure.tensor})" if failure.tensor else ""),
             fault="checkpoint" if failure.kind in deliberate else "vllm",
-            remedies=() if in_blocks else (_UPGRADE,),
+            remedies=upgrade(cure, context.version),
             notes=tuple(notes),
         )
     )
@@ -293,7 +315,10 @@ _SIGNATURES: tuple[Callable[[Failure, Context], Match | None], ...] = (
     engine_refusal,
     loader_error,
     _misfit_drafter,
+    _other_vocabulary,
+    config_error,
     _no_kernel,
+    newer_architecture,
     _rejected_config,
     _engine_error,
 )

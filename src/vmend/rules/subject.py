@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 
 from vmend.checkpoint import Checkpoint, Quantization
 from vmend.checkpoint.documents import section, strings
+from vmend.checkpoint.side_files import modules_of
 from vmend.deployment import Deployment, Flags
 from vmend.knowledge.cards import Card
 from vmend.knowledge.families import architecture_pools
 from vmend.knowledge.layers import Layer
+from vmend.knowledge.releases import READS_NEW_MODULES, Change
 from vmend.report import Finding, Role, Severity
 
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ class Subject:
     patches: tuple[str, ...] = ()  # switched on in that vLLM, as `--patch` names them
     deep: bool = False  # whether block scales are read
     role: Role = "target"  # which of the two checkpoints the file rules are looking at
+    release: str = ""  # the one that `--vllm` names, which `--static` does not install
     # The layers that a file rule has reported, so that a later rule does not report them again.
     reported: set[Layer] = field(default_factory=set, init=False)
 
@@ -41,7 +44,11 @@ class Subject:
 
     @property
     def version(self) -> str:
-        return self.vllm.version if self.vllm else ""
+        return self.vllm.version if self.vllm else self.release
+
+    def has(self, change: Change) -> bool | None:
+        """Whether this vLLM has that change; None if its release is not known."""
+        return change.is_in(self.version)
 
     @property
     def checkpoints(self) -> list[Checkpoint]:
@@ -61,7 +68,8 @@ class Subject:
     @cached_property
     def uses_head(self) -> bool:
         if self.role == "target":
-            return self.flags.uses_head
+            by_dspark = self.flags.uses_own_dspark and self.drafter is None
+            return self.flags.uses_head or (by_dspark and self.target.family.dspark is not None)
         return str(section(self.flags.speculative).get("method")).endswith("mtp")
 
     def in_head(self, name: str) -> bool:
@@ -105,8 +113,9 @@ class Subject:
             return bool(runner == "pooling")
         if self.flags.get("convert", "auto") not in ("auto", "none"):
             return True
-        modules = "modules.json"  # sentence-transformers lists its pooling layer there
-        listed = modules in self.target.top_files and b"Pooling" in self.target.read_file(modules)
+        reads_new = self.has(READS_NEW_MODULES) is not False
+        known = (each.kind for each in modules_of(self.target) if reads_new or not each.is_new)
+        listed = "Pooling" in known
         return listed or architecture_pools(self.architecture)
 
     @cached_property
@@ -119,7 +128,7 @@ class Subject:
     def quantization(self) -> Quantization | None:
         """The quantization settings, if they are in force and we can judge tensors by them."""
         settings = self.checkpoint.quantization
-        if not settings or not settings.understood or self.config_is_replaced:
+        if not settings or settings.unknown or self.config_is_replaced:
             return None
         if next(settings.flaws(), None) or (settings.needs_flag and not self.names_quantization):
             return None

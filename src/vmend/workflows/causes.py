@@ -86,9 +86,12 @@ def _blame_the_flags(checker: Checker, subject: Subject, findings: list[Finding]
     """vLLM merges flags and config.json. If the file passes without the flags, blame a flag."""
     deployment, speculative = subject.deployment, subject.flags.speculative
     bare = ("--trust-remote-code",) if subject.flags.trust_remote_code else ()
-    if deployment.args == bare or not any(
-        isinstance(each, codes.ConfigRejected) for each in findings
-    ):
+    rejected = [
+        each
+        for each in findings
+        if isinstance(each, codes.ConfigRejected) and each.stage is Stage.CONFIG
+    ]
+    if deployment.args == bare or not rejected:
         return findings
 
     def passes(doing: str, changed: Deployment) -> bool:
@@ -100,10 +103,13 @@ def _blame_the_flags(checker: Checker, subject: Subject, findings: list[Finding]
     drafter_is_at_fault = subject.drafter is not None and passes(
         "Trying without the drafter", deployment.with_flags(dict.fromkeys(SPECULATIVE_FLAGS))
     )
-    uncounted = speculative and "num_speculative_tokens" not in speculative
-    hints = (
-        (Remedy("flag", "set num_speculative_tokens in --speculative-config"),) if uncounted else ()
-    )
+    hints: tuple[Remedy, ...] = ()
+    if speculative and "num_speculative_tokens" not in speculative:
+        counted = subject.flags.drafting_with(num_speculative_tokens=1)
+        if passes("Trying one speculative token", deployment.with_flags(counted)):
+            advice = "set num_speculative_tokens in --speculative-config"
+            hints = (Remedy("flag", advice, tested=True, flags=tuple(counted.items())),)
+            drafter_is_at_fault = False
     if not hints and not drafter_is_at_fault:
         said = " ".join(each.message for each in findings).replace("_", "-")
         names = dict.fromkeys(flag_name(word) for word in deployment.args if is_flag(word))
@@ -119,9 +125,15 @@ def _blame_the_flags(checker: Checker, subject: Subject, findings: list[Finding]
             message = finding.message.replace("the config", "the drafter's config", 1)
             return replace(finding, message=message, role="drafter")
         message = finding.message.replace("the config", "these flags for this model", 1)
-        return finding.retyped(codes.FlagsRejected, message=message, fault="flag", remedies=hints)
+        remedies = (*hints, *finding.remedies)
+        return finding.retyped(
+            codes.FlagsRejected, message=message, fault="flag", remedies=remedies
+        )
 
-    return [reblamed(each) if isinstance(each, codes.ConfigRejected) else each for each in findings]
+    return [
+        reblamed(each) if isinstance(each, Typed) and each in rejected else each
+        for each in findings
+    ]
 
 
 def _blame_the_kernel_flags(

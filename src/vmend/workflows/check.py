@@ -62,7 +62,12 @@ def check_with(
     """`check`, with a checker that the caller keeps. The keywords overrule its settings."""
     offer_patches = checker.offer_patches if offer_patches is None else offer_patches
     with checker.open(deployment, deep=deep) as subject:
-        return check_subject(checker, subject, offer_patches=offer_patches, baseline=baseline)
+        report = check_subject(checker, subject, offer_patches=offer_patches, baseline=baseline)
+    if subject.deployment is deployment:
+        return report
+    return hide_secrets(
+        replace(report, model=deployment.model, args=deployment.args), deployment.command
+    )
 
 
 def check_subject(

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vmend import progress
-from vmend.checkpoint import Checkpoint, open_checkpoint
+from vmend.checkpoint import Checkpoint
 from vmend.deployment import Deployment
 from vmend.errors import NoVllmError
 from vmend.knowledge.cards import MIB
+from vmend.knowledge.releases import parse_release
 from vmend.rehearsal.cards import choose_card, parse_card_memory, parse_driver, with_size_and_driver
 from vmend.report import Remedy, Report, Stage, StageState, Typed, codes
 from vmend.report.finding import stage_of
@@ -21,6 +21,7 @@ from vmend.report.stage import all_stages
 from vmend.rules.files import file_findings
 from vmend.rules.subject import Subject
 from vmend.system.files import scratch_folder
+from vmend.workflows.opening import open_deployment
 from vmend.workflows.reuse import Reuse
 from vmend.workflows.trial import Trial
 
@@ -70,6 +71,7 @@ class Checker:
             word for flag, value in given.items() if value for word in (flag, value)
         )
         self._static, self._patches = static, tuple(patches)
+        self._release = parse_release(vllm or "") or ""
         _patch_names(patches)  # a patch that does not exist is an error even without a rehearsal
         self._opened: dict[Checkpoint, _Opened] = {}
         self._rehearsals: Rehearsals | None = None
@@ -95,14 +97,10 @@ class Checker:
 
     def subject(self, deployment: Deployment, *, deep: bool | None = None) -> Subject:
         """Open the checkpoints that a deployment names, as its flags would have vLLM do."""
-        flags, drafter = deployment.flags, None
-        opened = partial(open_checkpoint, base=deployment.base, token=deployment.hub_token)
-        load_format = str(flags.get("load-format") or "auto")
-        target = opened(deployment.model, revision=flags.revision, load_format=load_format)
-        if flags.drafter:
-            drafter = opened(flags.drafter, revision=flags.drafter_revision)
+        version = self.vllm.version if self.vllm else self._release
         deep = self.deep if deep is None else deep
-        return Subject(deployment, target, drafter, self.card, self.vllm, self._patches, deep)
+        opened = open_deployment(deployment, version)
+        return Subject(*opened, self.card, self.vllm, self._patches, deep, release=self._release)
 
     @contextmanager
     def open(self, deployment: Deployment, *, deep: bool | None = None) -> Iterator[Subject]:

@@ -123,7 +123,7 @@ def fix_with(
 ) -> Result:
     """`fix`, with a checker that the caller keeps. `checked_with` names it in the record."""
     subject = checker.subject(deployment)
-    source = require_folder(subject.target)
+    deployment, source = subject.deployment, require_folder(subject.target)
     for adapter in is_adapter(source):
         raise InputError(f"{adapter.message}; {adapter.notes[0]}")
     drafter, baseline = deployment.flags.drafter, Baseline.of(base)
@@ -196,7 +196,7 @@ def _notes(
             f"The model's own head is sound, so that of {donor.name} was not used. "
             "`vmend graft` replaces a head whatever its state."
         )
-    if state.grafted and not deployment.flags.uses_head:
+    if state.grafted and not (deployment.flags.uses_head or deployment.flags.uses_own_dspark):
         notes.append("The flags do not switch MTP on, so the new head was not rehearsed.")
     if report.vllm is None:
         notes.append("No vLLM is at hand, so only the repairs that the files justify were sought.")

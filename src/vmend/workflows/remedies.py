@@ -9,7 +9,8 @@ from vmend.catalog.entries import runtime_faults
 from vmend.deployment import Deployment
 from vmend.deployment.words import as_operand
 from vmend.errors import RefusedError
-from vmend.report import Finding, Remedy, codes
+from vmend.report import Finding, Remedy, Stage, codes
+from vmend.report.finding import stage_of
 from vmend.rules.subject import Subject
 from vmend.workflows.causes import find_causes
 from vmend.workflows.checker import Checker
@@ -36,7 +37,13 @@ def with_flags_tried(checker: Checker, subject: Subject, finding: Finding) -> Fi
     def tried(remedy: Remedy) -> Remedy | None:
         if remedy.tested or not remedy.flags:
             return remedy
-        trial = checker.try_flags(subject, f"Trying to {remedy.description}", dict(remedy.flags))
+        doing, flags = f"Trying to {remedy.description}", dict(remedy.flags)
+        if stage_of(finding) is Stage.FILES:  # the file rules have to run again as well
+            with checker.open(subject.deployment.with_flags(flags), deep=subject.deep) as changed:
+                changed = replace(changed, patches=subject.patches)
+                trial = Trial(checker.report(subject), checker.report(changed, doing))
+        else:
+            trial = checker.try_flags(subject, doing, flags)
         return replace(remedy, tested=True) if trial.cures(finding) and not trial.harm else None
 
     return replace(finding, remedies=tuple(filter(None, map(tried, finding.remedies))))
@@ -54,9 +61,9 @@ def _with_patches_offered(
         names = [name for name in needed if not without[name].cures(error)]
         if error.severity != "error" or not names or not with_all.cures(error):
             return error
-        # A proven cure replaces guessed remedies, and shows that an exception was vLLM's fault.
-        kept = (remedy for remedy in error.remedies if remedy.kind != "upgrade")
-        remedies = (*kept, *_patch_remedies(subject.deployment, names, checker.options))
+        remedies = (*error.remedies, *_patch_remedies(subject.deployment, names, checker.options))
+        remedies = tuple(sorted(remedies, key=lambda remedy: remedy.kind == "upgrade"))
+        # A patch that cures an exception shows that it was vLLM's fault.
         fault = "vllm" if isinstance(error, codes.EngineError) else error.fault
         return replace(error, remedies=remedies, fault=fault)
 

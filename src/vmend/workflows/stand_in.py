@@ -45,7 +45,11 @@ class StandIns:
 
     @cached_property
     def _original(self) -> Path:
-        return local_folder(self.untouched.source, self.scratch)
+        source, drafter = self.untouched.source, self.subject.drafter
+        folder = local_folder(source, self.scratch)
+        if drafter and drafter.name.startswith(f"{source.name}/"):
+            local_folder(drafter, self.scratch)  # a subfolder, which lands inside that copy
+        return folder
 
 
 def with_causes(checker: Checker, deployment: Deployment, *, deep: bool | None) -> Report:
@@ -59,7 +63,7 @@ def with_causes(checker: Checker, deployment: Deployment, *, deep: bool | None) 
 def pointed_at(deployment: Deployment, model: str) -> Deployment:
     """The same deployment with another folder, also in MTP flags that name the model."""
     flags = deployment.flags
-    if flags.uses_head and flags.speculative and "model" in flags.speculative:
+    if (flags.uses_head or flags.uses_own_dspark) and "model" in (flags.speculative or {}):
         deployment = deployment.with_flags(flags.drafting_with(model=None))
     return replace(deployment, model=model)
 

@@ -4,9 +4,9 @@ import pkgutil
 from collections.abc import Iterator, Mapping
 from importlib import import_module
 
-from vmend.checkpoint.documents import CONFIG, Json
+from vmend.checkpoint.documents import CONFIG, Json, section
 from vmend.checkpoint.formats.base import SIDE_FILE, Documents, Place, Quantization
-from vmend.checkpoint.formats.modelopt import ModelOpt
+from vmend.checkpoint.formats.modelopt import LEGACY_KEY, ModelOpt
 
 __all__ = ["CONFIG_FILES", "Place", "Quantization", "declared_places", "read_quantization"]
 
@@ -51,4 +51,5 @@ def _is_modelopt(block: Json) -> bool:
     method = str(block.get("quant_method", "")).lower()
     producer = block.get("producer")
     by_modelopt = isinstance(producer, dict) and producer.get("name") == "modelopt"
+    by_modelopt |= LEGACY_KEY in section(block, "quantization")
     return method.startswith("modelopt") or (by_modelopt and "quantization" in block)

@@ -88,6 +88,16 @@ class Quantization:
         return bool(self.methods)
 
     @property
+    def unknown(self) -> str | None:
+        """The setting that names a way to store weights that we have no rules for, if any."""
+        return None if self.understood else f"the quant method {self.name}"
+
+    @property
+    def needs(self) -> Change | None:
+        """The first release that reads these settings, if the oldest supported one does not."""
+        return None
+
+    @property
     def needs_flag(self) -> bool:
         """Whether vLLM reads these settings only when `--quantization` names the method."""
         return self.place.file not in (CONFIG, SIDE_FILE)

@@ -9,9 +9,15 @@ from vmend.checkpoint.formats.entries import Entries
 from vmend.checkpoint.formats.storage import FP8_DTYPES, WHOLE, Storage, block_from, size_from
 from vmend.errors import RefusedError
 from vmend.knowledge.layers import Layer
+from vmend.knowledge.releases import RUNS_MXFP6, Change
 
 _EXPERT_PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 _LINEAR_CLASSES = {"Linear", "RoutedExperts", "FusedMoE"}
+_FORMATS = (
+    *("dense", "mixed-precision", "marlin-24", "sparse-bitmask", "sparse-24-bitmask"),
+    *(f"{name}-quantized" for name in ("int", "float", "naive", "pack", "mxfp8")),
+    *(f"{name}-pack-quantized" for name in ("nvfp4", "mxfp4", "mxfp6")),
+)
 
 
 class CompressedTensors(Quantization):
@@ -20,6 +26,23 @@ class CompressedTensors(Quantization):
     _uses_regexes = True
     exclusion_key = "ignore"
     matching = "as an exact name, or as a regex after `re:`"
+
+    @property
+    def unknown(self) -> str | None:
+        groups = [group for _, group in self._groups]
+        for each in (self.block, *groups):
+            if each.get("format") not in (None, *_FORMATS):
+                return f"`format` {each['format']}"
+        for weights in (section(group, "weights") for group in groups):
+            if weights.get("type") == "float" and weights.get("num_bits") not in (None, 4, 6, 8):
+                return f"floats of {weights['num_bits']} bits"
+        return None
+
+    @property
+    def needs(self) -> Change | None:
+        weights = (section(group, "weights") for _, group in self._groups)
+        has_fp6 = any((each.get("type"), each.get("num_bits")) == ("float", 6) for each in weights)
+        return RUNS_MXFP6 if has_fp6 else None
 
     def scales(self, layer: Layer) -> tuple[str, ...]:
         group = self._group(layer)
@@ -40,7 +63,7 @@ class CompressedTensors(Quantization):
     def storage(self, layer: Layer) -> Storage:
         weights = section(self._group(layer), "weights")
         bits, group = size_from(weights.get("num_bits")), size_from(weights.get("group_size"))
-        dtypes = {"float": ("U8",) if bits == 4 else FP8_DTYPES, "int": ("I32", "I8")}
+        dtypes = {"float": ("U8",) if bits in (4, 6) else FP8_DTYPES, "int": ("I32", "I8")}
         blocks = {
             "tensor": (WHOLE, WHOLE),
             "channel": (1, WHOLE),
@@ -58,7 +81,7 @@ class CompressedTensors(Quantization):
             return f"INT{bits}" if bits else self.name
         if bits == 4:
             return "NVFP4" if weights.get("strategy") == "tensor_group" else "MXFP4"
-        return f"FP{bits}"
+        return "MXFP6" if bits == 6 else f"FP{bits}"
 
     def _matches(self, layer: Layer, entries: Entries) -> bool | None:
         if layer.shards and layer.prefix in entries.exact:

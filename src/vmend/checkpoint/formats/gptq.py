@@ -1,6 +1,6 @@
 """GPTQ: `dynamic` rules, of which those that start with `-:` exclude, and an allow list."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from vmend.checkpoint.documents import Json, section, strings
@@ -8,6 +8,7 @@ from vmend.checkpoint.formats.base import Edit, Quantization, agreed, regex_for
 from vmend.checkpoint.formats.entries import Entries
 from vmend.checkpoint.formats.storage import Storage, size_from
 from vmend.knowledge.layers import Layer
+from vmend.knowledge.names import split_at_layer
 from vmend.knowledge.releases import GPTQ_EXPERTS_GO_BY_DTYPE, Change
 
 _ALLOW_LIST = "modules_in_block_to_quantize"
@@ -54,6 +55,21 @@ class Gptq(Quantization):
         for key in ("bits", "group_size", "desc_act", "sym"):
             if key not in self.block:
                 yield f"it has no `{key}`"
+
+    def allowing(self, absent: Iterable[str]) -> tuple[str, list[str]] | None:
+        """The key and value of an allow list with every quantized module, and these absent ones."""
+        if self._allowed:
+            return None
+        plain = {module for module, quantized in self.stored.items() if not quantized}
+        by_ending: dict[str, list[str]] = {}
+        for module in (*(each for each in self.stored if each not in plain), *absent):
+            parts = split_at_layer(module)
+            by_ending.setdefault(parts.after[1:] if parts else module, []).append(module)
+        entries = []
+        for ending, modules in by_ending.items():
+            # vLLM matches by substring, so an ending serves only if no 16-bit module has it.
+            entries += modules if any(ending in module for module in plain) else [ending]
+        return _ALLOW_LIST, sorted(entries)
 
     def _fits(self, rule: str, layer: Layer) -> bool:
         return self.regexes.match(rule[2:] if rule[:2] in ("-:", "+:") else rule, layer.prefix)

@@ -12,9 +12,17 @@ from vmend.checkpoint.formats.fp8 import is_layer_skipped
 from vmend.checkpoint.formats.storage import FP8_DTYPES, WHOLE, Storage, size_from
 from vmend.errors import RefusedError
 from vmend.knowledge.layers import Layer, layer_of
-from vmend.knowledge.releases import READS_EXCLUDE_MODULES, Change
+from vmend.knowledge.releases import (
+    DECODES_CSF,
+    READS_EXCLUDE_MODULES,
+    READS_OLD_MODELOPT_FILES,
+    Change,
+)
 
 MIXED = "MIXED_PRECISION"
+LEGACY_KEY = "modelopt_quant_config"  # in the side file of exports that name no producer
+_ENCODING = "weight_scale_encoding"
+_ENCODINGS = ("csf", "csf_32x2_v1")  # each stores a block scale as several tensors
 
 _SCALES = {
     "FP8": ("weight_scale", "input_scale"),
@@ -65,6 +73,27 @@ class ModelOpt(Quantization):
         other = Place(SIDE_FILE, ()) if self.place.file == CONFIG else in_config
         return ModelOpt(self.documents, other, self.stored) if other.block(self.documents) else None
 
+    @property
+    def unknown(self) -> str | None:
+        if self.algo not in ("", MIXED, *_SCALES):
+            return f"`quant_algo` {self.algo}"
+        strange = (each for each in self._encodings if each not in _ENCODINGS)
+        return next((f"`{_ENCODING}` {each}" for each in strange), None)
+
+    @property
+    def needs(self) -> Change | None:
+        if self._encodings:
+            return DECODES_CSF
+        named = self._outer.get("quant_method") or section(self._outer, "producer").get("name")
+        return READS_OLD_MODELOPT_FILES if LEGACY_KEY in self.block and not named else None
+
+    @property
+    def is_weight_only(self) -> bool:
+        """Whether it says NVFP4, but that no group's activations are quantized."""
+        groups = section(self.block, "config_groups").values()
+        plain = (section(group).get("input_activations") is None for group in groups)
+        return self.algo == "NVFP4" and bool(groups) and all(plain)
+
     def algo_of(self, layer: Layer) -> str | None:
         if self.algo != MIXED:
             return self.algo
@@ -74,7 +103,9 @@ class ModelOpt(Quantization):
         return READS_EXCLUDE_MODULES if self._touches(layer, self._newer_entries) else None
 
     def scales(self, layer: Layer) -> tuple[str, ...]:
-        return _SCALES.get(self.algo_of(layer) or "", ())
+        algo = self.algo_of(layer) or ""
+        encoded = "FP4" in algo and self._encodings
+        return tuple(s for s in _SCALES.get(algo, ()) if not (encoded and s == "weight_scale"))
 
     def storage(self, layer: Layer) -> Storage:
         algo = self.algo_of(layer) or ""
@@ -100,6 +131,20 @@ class ModelOpt(Quantization):
                     yield f"it has no `{key}`"
         if self.algo == MIXED and not section(self.block, "quantized_layers"):
             yield f"{MIXED} needs a `quantized_layers` map"
+
+    @property
+    def _outer(self) -> Json:
+        """The block around `quantization`, where the settings are nested in one."""
+        nested = self.place.path[-1:] == ("quantization",)
+        return Place(self.place.file, self.place.path[: -1 if nested else None]).block(
+            self.documents
+        )
+
+    @cached_property
+    def _encodings(self) -> list[str]:
+        layers = map(section, section(self.block, "quantized_layers").values())
+        found = (each.get(_ENCODING) for each in (self._outer, self.block, *layers))
+        return sorted({str(each) for each in found if each is not None})
 
     @cached_property
     def _newer_entries(self) -> Entries:

@@ -22,6 +22,12 @@ NEEDS_HARDWARE = [
 # The rehearsal has no network, and its driver is a stub.
 _OF_OUR_MACHINE = ("LocalEntryNotFoundError", "OfflineModeIsEnabled", "AcceleratorError")
 _ASKS_FOR_THE_DEVICE = re.compile(r"is_cuda|\.device\b|is_pinned|cuda\.is_available|data_ptr")
+_ABOUT_SHAPES = re.compile(r"shape|\.size\(|\.n?dim\b|dtype|divisible|multiple of")
+# How torch says that an operator needs values, or a real device.
+_NEEDS_VALUES = re.compile(
+    r"\bmeta'? (tensor|device|kernel|backend)|device(.type)?\W+meta\b|meta and|and meta\b", re.I
+)
+_OF_A_WRONG_VALUE = (AssertionError, IndexError, KeyError, ZeroDivisionError, ValueError)
 _MAX_TEXT = 2000
 
 
@@ -51,7 +57,7 @@ def describe(error: BaseException, stage: Stage, role: str) -> Failure:
         role=role,
         kind=type(error).__name__,
         text=text if len(text) <= _MAX_TEXT else f"{text[: _MAX_TEXT - 500]} ... {text[-500:]}",
-        ours=is_ours(error),
+        ours=is_ours(error) or (stage is Stage.REQUEST and _follows_a_read(error)),
         site=f"{_file(frames[-1][0])}:{frames[-1][1]}" if frames else "",
         source=_source(*frames[-1]) if frames else "",
         frames=[f"{_file(frame)}:{line}:{frame.f_code.co_name}" for frame, line in frames[-12:]],
@@ -63,6 +69,11 @@ def describe(error: BaseException, stage: Stage, role: str) -> Failure:
 
 def is_ours(error: BaseException) -> bool:
     return any(map(_is_ours, _chain(error)))
+
+
+def needs_values(error: BaseException) -> bool:
+    """Whether an operator raised only because it was asked for a shape, on the meta device."""
+    return _NEEDS_VALUES.search(str(error)) is not None
 
 
 def locals_of(error: BaseException, innermost: int | None = None) -> Iterator[Any]:
@@ -98,8 +109,26 @@ def _is_ours(error: BaseException) -> bool:
         return True
     since = frames[frames.index(raiser) :]
     if any(_within(_module(frame), NEEDS_HARDWARE) for frame, _ in since):
-        return True
+        return not (raiser == frames[-1] and _refuses_a_shape(error, *raiser))
     return isinstance(error, AssertionError) and bool(_ASKS_FOR_THE_DEVICE.search(_source(*raiser)))
+
+
+def _refuses_a_shape(error: BaseException, frame: FrameType, line: int) -> bool:
+    """Whether a kernel's own Python rejects a shape or a dtype, as it would on any card."""
+    said = f"{_source(frame, line)} {error}"
+    # The collectives and compilers are stand-ins, and see other shapes than real ones do.
+    is_kernel = _package(frame) not in ("triton", "huggingface_hub")
+    is_kernel &= not _module(frame).startswith("vllm.distributed")
+    return (
+        is_kernel
+        and isinstance(error, AssertionError | ValueError)
+        and bool(_ABOUT_SHAPES.search(said))
+        and not _ASKS_FOR_THE_DEVICE.search(said)
+    )
+
+
+def _follows_a_read(error: BaseException) -> bool:
+    return Reads.in_this_step and isinstance(error, _OF_A_WRONG_VALUE)
 
 
 def _source(frame: FrameType, line: int) -> str:

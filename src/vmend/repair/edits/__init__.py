@@ -2,6 +2,7 @@
 
 from vmend.repair.edits import (
     clean_exclusions,
+    correct_settings,
     correct_weights,
     declare_head,
     drop_duplicates,
@@ -23,6 +24,7 @@ EDITS = (
     reencode.EDIT,
     unhide_settings.EDIT,
     clean_exclusions.EDIT,
+    correct_settings.EDIT,
     rebuild_index.EDIT,
     drop_duplicates.EDIT,
     strip_prefix.EDIT,

@@ -7,7 +7,7 @@ from typing import Any
 
 from vmend.checkpoint import Head
 from vmend.checkpoint.documents import CONFIG, Json, section, setting
-from vmend.knowledge.families import DECLARING_KEYS, family_of
+from vmend.knowledge.families import DECLARING_KEYS, DSPARK_KEYS, family_of
 from vmend.repair.head.donor import DonorHead
 
 
@@ -15,9 +15,13 @@ def declared(config: Json, taken: DonorHead) -> tuple[Json, list[str]]:
     """The config with the head declared and its per-layer lists covering the head; and notes."""
     config, notes = copy.deepcopy(config), []
     text, donor = _text(config), taken.checkpoint.config
+    if own := family_of(config).declared_in:
+        return _with_section(config, own, taken)
     key = _declaring_key(config, taken.head)
     layers = setting(config, key)
-    if type(layers) is not int or layers < (taken.layers if donor else 1):
+    if key in DSPARK_KEYS:
+        layers = taken.layers
+    elif type(layers) is not int or layers < (taken.layers if donor else 1):
         text[key] = layers = taken.layers
         if key in config:
             config[key] = layers
@@ -29,10 +33,19 @@ def declared(config: Json, taken: DonorHead) -> tuple[Json, list[str]]:
             notes.append(f"`{name}` now covers the head, {how}")
     # An exporter drops the settings that transformers does not know.
     for name, value in _text(donor).items():
-        if name.startswith("mtp_") and name not in text and name not in config:
+        if name.startswith(("mtp_", "dspark_")) and name not in text and name not in config:
             text[name] = value
             notes.append(f"`{name}` describes the head, and is the donor's")
     return config, notes
+
+
+def _with_section(config: Json, name: str, taken: DonorHead) -> tuple[Json, list[str]]:
+    """For a family that describes its head in a section of its own."""
+    key, own = family_of(config).declared_by, section(config, name)
+    described = {**own, **section(taken.checkpoint.config, name), key: taken.layers}
+    if described == own or (own.get(key) and not taken.checkpoint.config):
+        return config, []
+    return {**config, name: described}, [f"{CONFIG} now declares the head, in `{name}`"]
 
 
 def _text(config: Json) -> Json:

@@ -30,7 +30,7 @@ def config_differences(donor: Checkpoint, head: Head, target: EditedCheckpoint) 
     layout = target.family.head
     if theirs and ours and theirs != ours:
         yield _differs("family", theirs, ours)
-    elif not theirs and layout and head.layout != layout:
+    elif not theirs and layout and head.layout not in (layout, target.family.dspark):
         wanted = layout.prefix or "further layers of the model"
         yield f"its head is stored as {head.prefix}*, and the {ours} family's as {wanted}"
     elif not theirs and not layout and not (target.head and target.head.key):
@@ -80,6 +80,7 @@ def _hidden_size(head: Head, modules: Mapping[str, Parts], config: Json) -> Iter
     if type(hidden) is not int:
         return
     own = tuple(name.rpartition("}")[2] or "." for name in head.layout.modules)
+    own = tuple(name for name in own if not name.endswith("main_proj"))  # it joins several layers
     for module, parts in modules.items():
         shape = _shape(parts)
         if shape and module.endswith((*own, ".input_layernorm")):

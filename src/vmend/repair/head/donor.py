@@ -70,7 +70,7 @@ def _why_not(donor: Checkpoint, target: EditedCheckpoint, head: Head | None) -> 
 def _new_name(tensor: Tensor, head: Head, target: EditedCheckpoint) -> str:
     """An inline head follows the model's last layer, and a pruned model has fewer of them."""
     depth = setting(target.config, "num_hidden_layers")
-    if not head.layout.inline or type(depth) is not int:
+    if not head.layout.inline or type(depth) is not int or not tensor.name.startswith(head.stack):
         return tensor.name
     number, _, rest = tensor.name.removeprefix(head.stack).partition(".")
     stack = target.head.stack if target.head else head.stack

@@ -13,14 +13,18 @@ from vmend.knowledge.names import split_at_layer
 
 def drafter_names(config: Json, modules: Iterable[str]) -> dict[str, str]:
     """For each of a head's modules that the drafter calls by another name, that name."""
-    renamed, depth = family_of(config).drafter_names, setting(config, "num_hidden_layers")
+    family = family_of(config)
+    renamed, depth = family.drafter_names, setting(config, "num_hidden_layers")
     if renamed is None or type(depth) is not int:
         return {}
     stack, asked = renamed
     names = {}
     for module in modules:
-        parts = split_at_layer(layer_of(module).prefix)
+        prefix = layer_of(module).prefix
+        for old, new in family.drafter_renames:
+            prefix = prefix.replace(old, new)
+        parts = split_at_layer(prefix)
         if parts and parts.before == stack and parts.after.startswith((".self_attn.", ".mlp.")):
             number = int(parts.number)
             names[module] = asked.format(i=number, after=depth + number) + parts.after
-    return names
+    return {module: name for module, name in names.items() if name != layer_of(module).prefix}

@@ -38,6 +38,7 @@ class DuplicateTensor(Typed, code="duplicate-tensor"):
     """Two shards hold the same name."""
 
     stale: tuple[tuple[str, str], ...] = ()  # the file and name of each copy that can be dropped
+    overwritten: tuple[str, ...] = ()  # the names whose right copy is loaded last
 
 
 @dataclass(frozen=True, kw_only=True)

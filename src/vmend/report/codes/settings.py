@@ -13,6 +13,26 @@ class ByteOrderMark(ConfigRejected):
     """The file names its encoding, so it can be saved as plain UTF-8 without loss."""
 
 
+class FormatTooNew(ConfigRejected):
+    """The quantization settings use something that only a later release reads."""
+
+
+class UnknownFormat(Typed, code="unknown-format"):
+    """The file rules do not know how the config says that the weights are stored."""
+
+
+class LmHeadIgnored(Typed, code="lm-head-ignored"):
+    """The config ties lm_head to the embeddings, and another one is stored."""
+
+
+class DrafterContext(Typed, code="drafter-context"):
+    """The drafter has fewer positions than a request may have tokens."""
+
+
+class FlagIgnored(Typed, code="flag-ignored"):
+    """vLLM accepts a flag, and does nothing with it."""
+
+
 class ConfigsDisagree(Typed, code="configs-disagree"):
     """Two blocks of quantization settings differ."""
 

@@ -34,12 +34,20 @@ class WeightsMissing(Typed, code="weights-missing"):
     """A parameter is never filled."""
 
 
+class ScoreMissing(WeightsMissing):
+    """A causal model is run as a classifier, and nothing fills its `score` layer."""
+
+
 class ScaleMissing(Typed, code="scale-missing"):
     """A quantized weight lacks a scale."""
 
 
 class ShapeMismatch(Typed, code="shape-mismatch"):
     """A tensor has another shape than its parameter."""
+
+
+class DrafterMisfit(ShapeMismatch):
+    """The drafter was made for a target of other sizes."""
 
 
 class UnexpectedTensor(Typed, code="unexpected-tensor"):

@@ -47,6 +47,10 @@ class BadTokenizer(ApiServerFault, code="bad-tokenizer"):
     """The tokenizer does not load, is empty, or is another model's."""
 
 
+class TokenizerTruncates(BadTokenizer):
+    """A length limit was saved with the tokenizer."""
+
+
 class BadChatTemplate(ApiServerFault, code="bad-chat-template"):
     """The chat template does not compile, or fails on a conversation."""
 

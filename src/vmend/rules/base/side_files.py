@@ -65,7 +65,7 @@ def pooling(subject: Subject, base: Checkpoint) -> Iterator[Typed]:
         return
     if subject.flags.get("pooler-config"):
         theirs = {key: value for key, value in theirs.items() if key == "Dense modules"}
-    folders = tuple(f"{path}/" for _, path in modules_of(base) if path)
+    folders = tuple(f"{each.folder}/" for each in modules_of(base) if each.folder)
     files = (MODULES, _LENGTH, *(name for name in base.files if name.startswith(folders)))
     keys = [key for key, value in theirs.items() if own.get(key) != value]
     if keys:
@@ -108,7 +108,7 @@ def _sampling(checkpoint: Checkpoint) -> Json:
 
 
 def pooling_of(checkpoint: Checkpoint) -> dict[str, Any]:
-    modules = modules_of(checkpoint)
+    modules = [(each.kind, each.folder) for each in modules_of(checkpoint)]
     if not modules:
         return {}
     found: dict[str, Any] = {"normalized": any(kind == "Normalize" for kind, _ in modules)}

@@ -9,16 +9,21 @@ from vmend.rules.files import (
     absent_weights,
     adapters,
     configs,
+    drafters,
     flags,
+    formats,
     fused,
     heads,
     indexing,
     names,
+    pooling,
     precision,
+    rerankers,
     scales,
     shards,
     storage,
     tokenizer,
+    tying,
     unquantized,
 )
 from vmend.rules.subject import Subject
@@ -26,15 +31,20 @@ from vmend.rules.subject import Subject
 # The order matters: a rule skips the layers that an earlier one has reported.
 _RULES = (
     configs.rejected,
+    formats.unknown,
+    formats.too_new,
     tokenizer.unreadable,
     shards.unreadable,
     shards.missing,
+    shards.mistral_files_below,
     shards.duplicates,
     indexing.unindexed_files,
     indexing.mismatches,
     names.stray_prefixes,
     heads.missing_or_incomplete,
     absent_weights.missing,
+    rerankers.no_score,
+    tying.own_head,
     precision.undeclared,
     precision.mismatches,
     storage.other_formats,
@@ -46,6 +56,15 @@ _RULES = (
     fused.differing_scales,
     unquantized.nothing_quantized,
 )
+# These look at the deployment as a whole, and so run once.
+_OF_THE_WHOLE = (
+    flags.ignored_config,
+    tokenizer.absent,
+    tokenizer.truncates,
+    pooling.without_vllm,
+    drafters.misfit,
+    drafters.short_context,
+)
 
 
 def file_findings(subject: Subject) -> list[Typed]:
@@ -53,7 +72,7 @@ def file_findings(subject: Subject) -> list[Typed]:
     if adapter := [*adapters.is_adapter(subject.target)]:
         return adapter
     found = [*flags.unquoted_json(subject), *checkpoint_findings(subject, "target")]
-    found += tokenizer.absent(subject)
+    found += [finding for rule in _OF_THE_WHOLE for finding in rule(subject)]
     return found + (checkpoint_findings(subject, "drafter") if subject.drafter else [])
 
 

@@ -1,13 +1,16 @@
 """Scales that the config calls for, and the checkpoint lacks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from vmend.checkpoint import Quantization
+from vmend.checkpoint import Checkpoint, Quantization
+from vmend.checkpoint.formats.modelopt import ModelOpt
 from vmend.knowledge.layers import Layer
-from vmend.report import Typed, codes
+from vmend.knowledge.releases import READS_WEIGHT_ONLY_NVFP4
+from vmend.report import Remedy, Typed, codes
 from vmend.rules.files.absent_weights import UNSET
 from vmend.rules.files.kernels import ignores_activation_scale
 from vmend.rules.subject import Subject
+from vmend.rules.upgrades import upgrade
 from vmend.wording import agree, first_of, in_order
 
 _ALSO_CALLED = {
@@ -41,7 +44,18 @@ def missing(subject: Subject) -> Iterator[Typed]:
                 severity="warning" if excuse else severity,
                 tensors=tuple(tensors),
                 notes=(excuse or UNSET, *notes),
+                remedies=upgrades_for(checkpoint, tensors, subject.version),
             )
+
+
+def is_weight_only(checkpoint: Checkpoint) -> bool:
+    return isinstance(settings := checkpoint.quantization, ModelOpt) and settings.is_weight_only
+
+
+def upgrades_for(checkpoint: Checkpoint, scales: Iterable[str], version: str) -> tuple[Remedy, ...]:
+    """The release that no longer asks for these scales, if there is one."""
+    spare = is_weight_only(checkpoint) and all(name.endswith("input_scale") for name in scales)
+    return upgrade(READS_WEIGHT_ONLY_NVFP4, version) if spare else ()
 
 
 def _absent_scales(
@@ -49,6 +63,8 @@ def _absent_scales(
 ) -> Iterator[str]:
     modules, stored = subject.checkpoint.modules, subject.checkpoint.stored
     needed = set(quantization.scales(layer))
+    if is_weight_only(subject.checkpoint) and subject.has(READS_WEIGHT_ONLY_NVFP4) is not False:
+        needed.discard("input_scale")
     for module in members:
         parts = modules[module].keys()
         # Each family names the scales of stacked experts differently.

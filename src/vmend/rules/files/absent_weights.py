@@ -129,7 +129,7 @@ def _stacked_experts(subject: Subject) -> Iterator[str]:
 def _orphans(subject: Subject) -> Iterator[str]:
     """Modules that have a weight scale but no weight."""
     checkpoint = subject.checkpoint
-    if checkpoint.quantization and not checkpoint.quantization.understood:
+    if checkpoint.quantization and checkpoint.quantization.unknown:
         return
     for module in checkpoint.modules.keys() - checkpoint.stored.keys():
         parts = checkpoint.modules[module].keys()

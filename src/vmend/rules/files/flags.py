@@ -1,4 +1,4 @@
-"""Flags that the file rules themselves cannot read."""
+"""Flags that do not say what they seem to."""
 
 from collections.abc import Iterator
 
@@ -18,3 +18,14 @@ def unquoted_json(subject: Subject) -> Iterator[Typed]:
             fault="flag",
             effect="crashes",
         )
+
+
+def ignored_config(subject: Subject) -> Iterator[Typed]:
+    for word in subject.deployment.args:
+        if word.startswith("--config="):
+            yield codes.FlagIgnored(
+                f"vLLM ignores {word}, and starts with none of that file's settings",
+                severity="warning",
+                fault="flag",
+                notes=("it reads the file only after `--config` as a word of its own",),
+            )

@@ -16,7 +16,11 @@ def missing_or_incomplete(subject: Subject) -> Iterator[Typed]:
     if not subject.checkpoint.sees_every_name or subject.checkpoint.is_mistral_format:
         return
     if head is None:
-        if subject.uses_head and subject.role == "target" and not subject.config_is_replaced:
+        # Other families may bring DSpark's weights under names that we do not know.
+        if subject.flags.uses_own_dspark and subject.drafter is None and subject.is_uniform:
+            message = "DSpark has no `model`, so vLLM drafts with the target's mtp.* tensors"
+            yield codes.HeadMissing(f"{message}, and it has none", fault="flag", effect="crashes")
+        elif subject.uses_head and subject.role == "target" and not subject.config_is_replaced:
             yield _never_had_one(subject)
         return
     names = [*head.tensors, *filter(head.owns, subject.checkpoint.unreachable)]
@@ -33,7 +37,9 @@ def missing_or_incomplete(subject: Subject) -> Iterator[Typed]:
 
 
 def _missing(subject: Subject, head: Head) -> Typed:
-    declared = f"config.json declares {count(head.layers, 'MTP layer')} (`{head.key}`)"
+    is_dspark = head.layout == subject.checkpoint.family.dspark
+    what = "a DSpark head" if is_dspark else count(head.layers, "MTP layer")
+    declared = f"config.json declares {what} (`{head.key}`)"
     return codes.HeadMissing(
         f"{declared}, but the checkpoint has no {head.prefix}* tensor",
         severity="error" if subject.uses_head else "note",
@@ -45,9 +51,10 @@ def _missing(subject: Subject, head: Head) -> Typed:
 
 def _never_had_one(subject: Subject) -> Typed:
     layout = subject.checkpoint.family.head
+    method = "DSpark" if subject.flags.uses_own_dspark else "MTP"
     where = f" under {layout.prefix}*" if layout and layout.prefix else ""
     return codes.HeadMissing(
-        f"the flags ask for MTP, but the checkpoint neither declares nor stores a head{where}",
+        f"the flags ask for {method}, but the checkpoint neither declares nor stores a head{where}",
         fault="checkpoint" if layout else "flag",
         effect="misloads" if layout else "crashes",
         file="config.json",

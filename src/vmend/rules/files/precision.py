@@ -38,7 +38,7 @@ def undeclared(subject: Subject) -> Iterator[Typed]:
     notes, remedies = ["config.json has no `quantization_config`"], []
     if settings and settings.needs_flag:
         notes.append(f"vLLM reads {settings.place} only when a flag names the method")
-        remedies.append(Remedy("flag", f"add --quantization {settings.name}"))
+        remedies.append(Remedy.of_flags({"quantization": settings.name}))
     elif settings:
         _, *hidden = declared_places(checkpoint.documents)
         notes = [f"{settings.place} has no `quant_method`"]

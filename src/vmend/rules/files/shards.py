@@ -2,14 +2,15 @@
 
 import posixpath
 from collections.abc import Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from vmend.checkpoint import Checkpoint, Shard, Tensor
 from vmend.checkpoint.header import Problem
-from vmend.checkpoint.index import OTHER_WEIGHTS
+from vmend.checkpoint.index import OTHER_WEIGHTS, is_mistral_shard
 from vmend.checkpoint.source import read_range
 from vmend.knowledge.releases import LAST_TO_SKIP_MISSING_SHARDS
-from vmend.report import Typed, codes
+from vmend.report import Remedy, Typed, codes
 from vmend.rules.subject import Subject
 from vmend.wording import agree, count, first_of, in_order
 
@@ -19,6 +20,7 @@ _ADVICE: dict[type[Typed], str] = {
     codes.ShardMissing: "the links of a Hub cache snapshot lead to ../../blobs; copy those too",
     codes.BadHeader: "fetch or export the file again",
 }
+ENDS_UP_RIGHT = "the weights that vLLM ends up with are right all the same"
 # Duplicates are compared in full until this much is read; after that, only at both ends.
 _COMPARED_IN_FULL = 8 << 20
 _END = 4096
@@ -105,6 +107,25 @@ def missing(subject: Subject) -> Iterator[Typed]:
     )
 
 
+def mistral_files_below(subject: Subject) -> Iterator[Typed]:
+    """vLLM looks for them in every folder to choose the format, and then loads only the top one."""
+    checkpoint = subject.checkpoint
+    is_auto = subject.flags.get("load-format", "auto") == "auto"
+    if not is_auto or any(map(is_mistral_shard, checkpoint.top_files)):
+        return
+    if below := [name for name in checkpoint.source.listed_files() if is_mistral_shard(name)]:
+        flags = {"load-format": "safetensors"}
+        if "params.json" in checkpoint.top_files:
+            flags["config-format"] = "hf"
+        yield codes.ShardMissing(
+            f"vLLM finds no weights: {below[0]} makes it choose Mistral's format, "
+            "whose files it then looks for only in the top folder",
+            effect="crashes",
+            file=below[0],
+            remedies=(Remedy.of_flags(flags),),
+        )
+
+
 def duplicates(subject: Subject) -> Iterator[Typed]:
     checkpoint = subject.checkpoint
     shards = checkpoint.loaded_shards
@@ -117,26 +138,37 @@ def duplicates(subject: Subject) -> Iterator[Typed]:
                 copies.setdefault(name, []).append(tensor)
     listed = checkpoint.index.weight_map if checkpoint.index else {}
     comparer = _Comparer(checkpoint)
-    harmful, stale = [], []
+    harmful, stale, overwritten = [], [], []
     for name, found in copies.items():
         wanted = next((each for each in found if each.file == listed.get(name)), None)
         alike = len({(each.dtype, each.shape) for each in found}) == 1
         same = alike and (wanted is found[-1] or comparer.same(wanted or found[0], found[-1]))
-        if not same:
+        if wanted is found[-1]:
+            overwritten.append(name)
+        if not same and not (wanted is found[-1] and all(_may_load(t, wanted) for t in found)):
             harmful.append(name)
         if wanted or same:  # otherwise nothing tells which copy is meant
             stale += [(each.file, name) for each in found if each is not (wanted or found[-1])]
     errors = next((names for names, level, _ in subject.by_use(harmful) if level == "error"), [])
-    yield _duplicate_finding(copies, errors, stale)
+    yield replace(_duplicate_finding(copies, errors, stale), overwritten=tuple(overwritten))
+
+
+def _may_load(stale: Tensor, wanted: Tensor) -> bool:
+    """vLLM casts a tensor, and cuts it along the side that cards split. A rehearsal tells more."""
+    if len(stale.shape) != len(wanted.shape):
+        return False
+    excess = [ours - theirs for ours, theirs in zip(stale.shape, wanted.shape, strict=True)]
+    cut = [each for each in excess if each]
+    return not cut or (len(cut) == 1 and cut[0] > 0 and stale.dtype == wanted.dtype)
 
 
 def _duplicate_finding(
     copies: dict[str, list[Tensor]], harmful: list[str], stale: list[tuple[str, str]]
-) -> Typed:
+) -> codes.DuplicateTensor:
     names = in_order(copies)
     first = copies[harmful[0] if harmful else names[0]]
     files = " and ".join(each.file for each in first)
-    outcome = "the weights that vLLM ends up with are right all the same"
+    outcome = ENDS_UP_RIGHT
     if harmful:
         outcome = f"the copies of {first_of(harmful)} differ, and the one in {first[-1].file} wins"
     reshaped = any(len({each.shape for each in copies[name]}) > 1 for name in harmful)

@@ -1,16 +1,26 @@
-"""The tokenizer's files: absent, or damaged by a Git clone or an editor."""
+"""The tokenizer's files: absent, or damaged by a Git clone, an editor or a calibration run."""
 
 import codecs
+import re
 from collections.abc import Iterator
 
-from vmend.checkpoint.documents import HAS_BOM, LFS_POINTER
+from vmend.checkpoint import Checkpoint
+from vmend.checkpoint.documents import HAS_BOM, LFS_POINTER, section
+from vmend.checkpoint.side_files import json_of
 from vmend.checkpoint.source import read_range
 from vmend.knowledge.conversations import is_tokenizer_file
+from vmend.knowledge.families import TOWER_KEYS
+from vmend.knowledge.releases import NEVER_TRUNCATES_IMAGES
 from vmend.report import Typed, codes
+from vmend.report.finding import Correction, Setting
 from vmend.rules.files.configs import wrong_encoding
 from vmend.rules.subject import Subject
+from vmend.rules.upgrades import upgrade
 
 _FILES = ("tokenizer.json", "tokenizer_config.json")
+_TRUNCATION = re.compile(rb'"truncation"\s*:\s*(?:null|\{[^}]*"max_length"\s*:\s*(\d{1,18}))')
+_TRUNCATION_KEYS = ("max_length", "stride", "truncation_strategy")  # transformers saves these too
+_END = 4096
 
 
 def unreadable(subject: Subject) -> Iterator[Typed]:
@@ -36,11 +46,48 @@ def unreadable(subject: Subject) -> Iterator[Typed]:
 
 
 def absent(subject: Subject) -> list[Typed]:
-    """Not in `_RULES`, which also run on drafters: only the target needs a tokenizer."""
     checkpoint, flags = subject.target, subject.flags
     elsewhere = flags.get("tokenizer") or flags.get("skip-tokenizer-init")
+    elsewhere = elsewhere or "speculators_config" in checkpoint.config
     if elsewhere or checkpoint.folder is None or any(map(is_tokenizer_file, checkpoint.top_files)):
         return []
     message = "the checkpoint has no tokenizer, which vLLM's API server needs"
     note = "copy its files from the base model, or name that model with --tokenizer"
     return [codes.TokenizerMissing(message, severity="warning", effect="crashes", notes=(note,))]
+
+
+def truncates(subject: Subject) -> Iterator[Typed]:
+    """vLLM tokenizes text without the saved limit, but a model's processor applies it."""
+    checkpoint = subject.target
+    has_processor = any(map(checkpoint.config.get, TOWER_KEYS))
+    takes_text_only = subject.flags.get("language-model-only") or subject.flags.get("tokenizer")
+    if not has_processor or takes_text_only or subject.has(NEVER_TRUNCATES_IMAGES):
+        return
+    if not (limit := _saved_limit(checkpoint)):
+        return
+    fast, config = _FILES
+    settings = [Setting(fast, ("truncation",))]
+    if section(json_of(checkpoint, config)).get("max_length") == limit:
+        settings += [Setting(config, (key,), drop=True) for key in _TRUNCATION_KEYS]
+    yield codes.TokenizerTruncates(
+        f"`truncation` in {fast} cuts every input to {limit:,} tokens",
+        severity="warning",
+        file=fast,
+        notes=(
+            "calibration leaves it there; the server starts, and a request with a larger image "
+            "fails in the processor",
+        ),
+        remedies=upgrade(NEVER_TRUNCATES_IMAGES, subject.version),
+        correction=Correction("remove the limit from the tokenizer's files", tuple(settings)),
+    )
+
+
+def _saved_limit(checkpoint: Checkpoint) -> int | None:
+    """The key is near the start of a file of many megabytes; near its end if keys were sorted."""
+    file = _FILES[0]
+    size = (checkpoint.source.size(file) or 0) if file in checkpoint.top_files else 0
+    for start in (0, max(size - _END, 0)) if size else ():
+        text = read_range(checkpoint.source, file, start, min(start + _END, size))
+        if found := _TRUNCATION.search(text):
+            return int(found[1]) if found[1] else None
+    return None

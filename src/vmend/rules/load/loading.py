@@ -9,6 +9,7 @@ from typing import Any, cast
 from vmend.knowledge.layers import layer_of
 from vmend.knowledge.names import leaf_of, module_of
 from vmend.report import Role, Stage, Typed, codes
+from vmend.rules.files.absent_scales import upgrades_for
 from vmend.rules.files.exclusions import explain_precision
 from vmend.rules.load.symptoms import Symptom
 from vmend.rules.quoting import first_sentence, shaped, where
@@ -110,7 +111,10 @@ def _precision(group: _Group, *, stored_quantized: bool) -> Typed:
         silently = "cut in half" if any(each.cut for each in quiet) else "left without scales"
     prefixes = {module_of(each.tensor): each.prefix for each in group.symptoms if each.prefix}
     kind: Callable[..., Typed] = codes.PrecisionMismatch
-    if quantization:
+    notes = explain_precision(group.checkpoint, group.modules, stored_quantized)
+    if stored_quantized and (cause := _why_no_exclusion_helps(group)):
+        notes = (cause,)
+    elif quantization:
         kind = partial(
             codes.WronglyExcluded if stored_quantized else codes.NotExcluded,
             modules=tuple(group.modules),
@@ -121,9 +125,47 @@ def _precision(group: _Group, *, stored_quantized: bool) -> Typed:
         f"vLLM builds {group.count('weight')} {built}, "
         f"but the checkpoint stores {group.them()} {'' if stored_quantized else 'as '}{stored}",
         silently,
-        explain_precision(group.checkpoint, group.modules, stored_quantized),
+        notes,
         stored_dtype=group.stored.dtype if group.stored else "",
     )
+
+
+def _why_no_exclusion_helps(group: _Group) -> str | None:
+    """For weights that are stored quantized and built plain."""
+    checkpoint, example = group.checkpoint, group.example
+    settings, module = checkpoint.quantization, module_of(example.tensor)
+    if example.kind == "never-quantized":
+        return (
+            f"vLLM's code for this model builds {module} without the quantization config, so no "
+            "setting changes that: export again, and leave it in 16 bits"
+        )
+    if settings is None or settings.unknown or group.stored is None:
+        return None
+    layer = layer_of(module, checkpoint.stored)
+    dtypes = settings.storage(layer).dtypes
+    if dtypes and group.stored.dtype not in dtypes:
+        return (
+            f"{settings.place} can describe {module} as {settings.label(layer)} or as 16 bits, "
+            f"but not as {group.stored.dtype}: export it in one of those"
+        )
+    asked = layer._replace(prefix=example.prefix)
+    if example.prefix and settings.skips(layer) is False and settings.skips(asked):
+        if settings.entries_matching(asked):
+            return None
+        return (
+            f"vLLM builds this layer as `{example.prefix}`, which {settings.place} does not count "
+            "as quantized; a regex that starts with `.*` matches under any prefix"
+        )
+    return None
+
+
+def _stacked(group: _Group) -> Typed:
+    message = (
+        f"the checkpoint stores each layer's quantized experts in one tensor, such as "
+        f"{max(each.tensor for each in group.symptoms)}, and vLLM's loader fails on its scales"
+    )
+    note = "export the experts one by one, as experts.0.gate_proj and so on"
+    return group.finding(codes.UnexpectedTensor, message, "skipped", [note])
 
 
 def _miscast(group: _Group) -> Typed:
@@ -148,7 +190,9 @@ def _never_loaded(group: _Group) -> Typed:
 
 def _missing_scale(group: _Group) -> Typed:
     message = f"the checkpoint lacks {group.count('scale')} that vLLM needs"
-    return group.finding(codes.ScaleMissing, message, "left uninitialised")
+    scales = (each.tensor for each in group.symptoms)
+    remedies = upgrades_for(group.checkpoint, scales, group.subject.version)
+    return group.finding(codes.ScaleMissing, message, "left uninitialised", remedies=remedies)
 
 
 def _unneeded_scale(group: _Group) -> Typed:
@@ -175,6 +219,8 @@ def _unexpected(group: _Group) -> Typed:
 _BUILDERS: dict[str, Callable[[_Group], Typed]] = {
     "built-quantized": lambda group: _precision(group, stored_quantized=False),
     "built-plain": lambda group: _precision(group, stored_quantized=True),
+    "never-quantized": lambda group: _precision(group, stored_quantized=True),
+    "stacked": _stacked,
     "miscast": _miscast,
     "missing": _missing,
     "never-loaded": _never_loaded,

@@ -9,8 +9,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from vmend.knowledge.names import before_head, module_of
-from vmend.rehearsal.protocol import Failure
+from vmend.rehearsal.protocol import Failure, Model
 from vmend.report import Finding, Stage, Typed, codes
+from vmend.rules.config_errors import SHARDS_DISAGREE
+from vmend.rules.files.shards import ENDS_UP_RIGHT
 from vmend.rules.load.symptoms import Symptom
 from vmend.rules.quoting import first_sentence, where
 from vmend.wording import first_of
@@ -22,19 +24,27 @@ _REPLACED = (
     codes.ScaleMissing,
     codes.WeightsMissing,
     codes.PoolingPlaceholder,
+    codes.UnknownFormat,
 )
 _KEPT_IF_CONFIRMED = (codes.HeadMissing, codes.HeadIncomplete, codes.StrayPrefix)
-_MILD_IF_UNCONFIRMED = (codes.ExclusionNotRead, codes.ConfigRejected)
+_MILD_IF_UNCONFIRMED = (codes.ExclusionNotRead, codes.ConfigRejected, codes.DrafterMisfit)
 _OMITS_TENSORS = (codes.ShardMissing, codes.FileNotIndexed, codes.IndexMismatch)
-_SHARDS_DISAGREE = re.compile(r"some but not all shards|different quantization scheme", re.I)
+_ABOUT_SIZES = re.compile(r"shape|size|reduction dim", re.IGNORECASE)
 
 Judged = Callable[[Typed], bool]  # whether the load that the finding is about was fully rehearsed
 
 
 class Merge:
-    def __init__(self, symptoms: list[Symptom], failures: list[Failure], version: str) -> None:
+    def __init__(
+        self, symptoms: list[Symptom], failures: list[Failure], version: str, models: list[Model]
+    ) -> None:
         self.symptoms, self.failures = symptoms, failures  # those that no file finding explains
-        self._version = version
+        self._version, self._models = version, models
+        self._count, self._harmless = len(symptoms), 0
+
+    @property
+    def explains_a_misload(self) -> bool:
+        return self._count - len(self.symptoms) > self._harmless
 
     def file_findings(self, findings: list[Typed], judged: Judged) -> list[Typed]:
         # If a file is missing or unreadable, report that file and not just the head in it.
@@ -54,7 +64,13 @@ class Merge:
         if raised:
             stop = f"vLLM {self._version} stops at {where(raised[0])}"
             notes = (*finding.notes, f"{stop} with {first_sentence(raised[0])}")
+            notes = tuple(note for note in notes if note != ENDS_UP_RIGHT)
             return replace(finding, severity="error", effect="crashes", notes=notes)
+        if isinstance(finding, codes.DuplicateTensor) and judged(finding):
+            self._harmless += len(own)
+            return _without_overwritten(finding)
+        if isinstance(finding, codes.LmHeadIgnored) and self._has_own_parameter(finding.tensors[0]):
+            return None
         if own:
             effect = finding.effect if isinstance(finding, codes.UnreadableShard) else "misloads"
             return replace(finding, severity="error", effect=effect)
@@ -67,6 +83,18 @@ class Merge:
         if finding.severity == "error" and isinstance(finding, _MILD_IF_UNCONFIRMED):
             return replace(finding, severity="warning")
         return finding
+
+    def _has_own_parameter(self, tensor: str) -> bool:
+        """Some models build their lm_head untied, whatever the config says."""
+        targets = (model for model in self._models if model.role == "target")
+        return any(each.writers == [tensor] for model in targets for each in model.parameters)
+
+
+def _without_overwritten(finding: codes.DuplicateTensor) -> Typed:
+    """vLLM raised on no copy, so those that the right one overwrites do no harm."""
+    if finding.severity != "error" or set(finding.tensors) != set(finding.overwritten):
+        return finding
+    return replace(finding, severity="warning", notes=(finding.notes[0], ENDS_UP_RIGHT))
 
 
 def _with_every_gap(finding: Typed, gaps: list[Symptom]) -> Typed:
@@ -96,6 +124,13 @@ def _explains(finding: Finding) -> Callable[[Symptom], bool]:
         )
     if isinstance(finding, codes.StrayPrefix):
         return lambda symptom: is_gap(symptom) or symptom.kind == "unexpected"
+    if isinstance(finding, codes.DuplicateTensor):
+        stale = set(finding.overwritten)
+        return lambda symptom: symptom.tensor in stale and symptom.kind in ("misshapen", "miscast")
+    if isinstance(finding, codes.ScoreMissing):
+        return lambda symptom: is_gap(symptom) and module_of(symptom.tensor).endswith("score")
+    if isinstance(finding, codes.FormatTooNew):
+        return lambda symptom: symptom.role == finding.role
     return lambda symptom: False
 
 
@@ -105,10 +140,13 @@ def _raises(finding: Typed, failure: Failure) -> bool:
         return True
     if finding.severity != "error" or failure.tensor:
         return False
+    if isinstance(finding, codes.DrafterMisfit):
+        in_drafter = failure.role == "drafter" or "vocabulary" in failure.text
+        return in_drafter and bool(_ABOUT_SIZES.search(failure.text + failure.source))
     if isinstance(finding, codes.FlagsRejected):
         return failure.kind == "FlagsRejectedError"
     if isinstance(finding, codes.PrecisionMismatch):
-        return failure.stage == Stage.BUILD and bool(_SHARDS_DISAGREE.search(failure.text))
+        return failure.stage == Stage.BUILD and bool(SHARDS_DISAGREE.search(failure.text))
     if isinstance(finding, codes.StrayPrefix):
         return failure.stage == Stage.LOAD
     if isinstance(finding, codes.ConfigRejected):

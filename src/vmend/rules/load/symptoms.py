@@ -10,6 +10,7 @@ from typing import Literal
 from vmend.checkpoint import Checkpoint
 from vmend.checkpoint.modules import matrix_of
 from vmend.knowledge.dtypes import UNQUANTIZED_DTYPES
+from vmend.knowledge.layers import layer_of
 from vmend.knowledge.names import leaf_of, module_of
 from vmend.rehearsal.protocol import Failure, Model, Module, Parameter, Slot
 from vmend.report import Stage
@@ -18,6 +19,8 @@ from vmend.rules.load.names import Names
 Kind = Literal[
     "built-quantized",  # but stored in 16 bits
     "built-plain",  # but stored quantized
+    "never-quantized",  # the same, whatever the config says
+    "stacked",  # quantized experts in one tensor, which the loader raises on
     "miscast",
     "missing",
     "never-loaded",  # though the checkpoint has it
@@ -31,7 +34,8 @@ _OPTIONAL = re.compile(
     r"|(^|\.)(mask_embedding|draft_id_to_target_id|position_ids|workspace)$"
     r"|(^|\.)pooler\..*projector\."
 )
-_PLAIN = Module(method="")
+_PLAIN = Module(method="", has_config=False)
+_OF_STACKED_EXPERTS = re.compile(r"(.*\.experts)\.(gate_up_proj|down_proj)(_\w+)?")
 _INTEGERS = frozenset({"BOOL", "I16", "I32", "I64", "U16", "U32", "U64"})
 
 
@@ -79,9 +83,26 @@ class Examination:
                 symptoms = symptoms or [s for each in parameters for s in self._parameter(each)]
             found += self._with_later_failure(name, parameters, symptoms)
         found += self._leftovers({symptom.tensor for symptom in found}, read_partly)
+        found = self._with_stacks_as_one_cause(found)
         self.explained += [each for each in self._raised.values() if self._is_settled(each.tensor)]
         self.explained += [symptom.failure for symptom in found if symptom.failure]
         return [twin for symptom in found for twin in self._unfold(symptom)]
+
+    def _with_stacks_as_one_cause(self, found: list[Symptom]) -> list[Symptom]:
+        """A loader that knows only 16-bit stacks fails on their scales in several ways."""
+        stacks: dict[str, Failure] = {}
+        for name, failure in self._raised.items():
+            parts = _OF_STACKED_EXPERTS.fullmatch(name)
+            if parts and parts[3] and "scale" in name and self._checkpoint.stored.get(parts[1]):
+                stacks.setdefault(parts[1], failure)
+        self._settled.update(stacks)
+        of_stacks = [
+            Symptom("stacked", tensor.name, self.model.role, failure=failure)
+            for module, failure in stacks.items()
+            for leaf in ("gate_up_proj", "down_proj")
+            if (tensor := self._checkpoint.modules[module].get(leaf))
+        ]
+        return [*of_stacks, *(each for each in found if module_of(each.tensor) not in stacks)]
 
     def _unfold(self, symptom: Symptom) -> list[Symptom]:
         tensors, prefixes = map(self.names.unfold, (symptom.tensor, symptom.prefix))
@@ -114,9 +135,19 @@ class Examination:
             whole = Slot(parameter.dtype, parameter.shape) if len(sources) == 1 else None
             slot = (failure and failure.slot) or parameter.casts.get(matrix.name) or whole
             kind: Kind = "built-quantized" if built_quantized else "built-plain"
+            if kind == "built-plain" and self._is_never_quantized(name, module_of(source)):
+                kind = "never-quantized"
             self._settled.add(module_of(source))
             cut = matrix.name in read_partly
             yield Symptom(kind, matrix.name, self.model.role, slot, failure, prefix, cut=cut)
+
+    def _is_never_quantized(self, built: str, stored: str) -> bool:
+        """Some models withhold the config from a layer because it lists that layer."""
+        settings, layer = self._checkpoint.quantization, layer_of(stored, self._checkpoint.stored)
+        if not (settings and self.model.quantization) or self.model.role == "drafter":
+            return False
+        listed = any(map(settings.entries_matching, (layer, layer.renamed())))
+        return not (listed or self.model.modules.get(built, _PLAIN).has_config)
 
     def _sources(self, parameter: Parameter) -> list[str]:
         raised = [name for name, each in self._raised.items() if each.parameter == parameter.name]

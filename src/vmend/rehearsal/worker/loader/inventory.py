@@ -15,12 +15,13 @@ from vmend.rehearsal.worker.tensors.storage import peek, unobserved
 
 
 def remember_prefixes() -> None:
-    """Record the prefix that embeddings and LM heads pass to the quant config but do not keep."""
+    """Record the prefix and the quant config that embeddings and LM heads do not keep."""
 
     def remembering(init: Any, layer: Any, *args: Any, **kwargs: Any) -> None:
         init(layer, *args, **kwargs)
         arguments = inspect.signature(init).bind(layer, *args, **kwargs).arguments
         vars(layer).setdefault("prefix", arguments.get("prefix", ""))
+        vars(layer)["_has_config"] = arguments.get("quant_config") is not None
 
     layers = "vllm.model_executor.layers.vocab_parallel_embedding"
     wrap(locate("VocabParallelEmbedding", layers), "__init__", remembering)
@@ -98,6 +99,7 @@ def _module(module: torch.nn.Module, method: Any) -> Module:
         biased=bool(getattr(moe, "has_bias", False)),
         padded=_is_padded(moe),
         online=bool(getattr(method, "uses_meta_device", False)),
+        has_config=vars(module).get("_has_config", getattr(module, "quant_config", 0) is not None),
     )
 
 

@@ -7,7 +7,7 @@ import torch
 
 from vmend.rehearsal.protocol import Ledger, Model
 from vmend.rehearsal.worker import blame
-from vmend.rehearsal.worker.loader import folding, inventory
+from vmend.rehearsal.worker.loader import encodings, folding, inventory
 from vmend.rehearsal.worker.loader.feeding import Feeder
 from vmend.rehearsal.worker.loader.headers import Stored, descriptions_only
 from vmend.rehearsal.worker.seams import UnrehearsableError, locate, module, wrap
@@ -28,6 +28,7 @@ class Watcher:
         base = module("vllm.model_executor.model_loader.base_loader")
         loader = locate("DefaultModelLoader", "vllm.model_executor.model_loader.default_loader")
         inventory.remember_prefixes()
+        encodings.install()
         wrap(loader, "load_weights", self._load)
         wrap(base, "process_weights_after_loading", self._post_process)
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from vmend.rehearsal.worker.blame import needs_values
 from vmend.rehearsal.worker.seams import UnrehearsableError
 from vmend.rehearsal.worker.tensors.storage import (
     allocate,
@@ -71,7 +72,7 @@ def by_shape(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
                 f"torch cannot tell the shape of {op.name()}: {error}"
             ) from None
         except RuntimeError as error:
-            if "meta" in str(error).lower():
+            if needs_values(error):
                 raise UnrehearsableError(f"{op.name()} needs the values of its inputs") from None
             raise
 

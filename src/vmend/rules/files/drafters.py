@@ -1,0 +1,164 @@
+"""A drafter that was made for another target, with the two values that differ."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from vmend.checkpoint import Checkpoint
+from vmend.checkpoint.documents import CONFIG, Json, section, setting, strings
+from vmend.deployment import Flags
+from vmend.knowledge.releases import LENGTHENS_DFLASH, LENGTHENS_EAGLE
+from vmend.report import Remedy, Typed, codes
+from vmend.rules.subject import Subject
+from vmend.rules.upgrades import upgrade
+
+_READS_HIDDEN_STATES = re.compile("eagle|dflash|dspark", re.IGNORECASE)
+# In vLLM's order: where a drafter lists the layers that it reads, and the id of the last layer
+# counted from `num_hidden_layers`. EAGLE3's ids name a layer's input, and DFlash's its output.
+_TAPS = (
+    (("eagle_aux_hidden_state_layer_ids",), 0),
+    (("dflash_config", "target_layer_ids"), -1),
+    (("dspark_target_layer_ids",), 0),  # either, by family
+    (("target_layer_ids",), -1),
+)
+_WIDENS_HIDDEN_STATES = ("hc_mult", "hc_count")  # a target that hands on several streams
+
+
+class Misfit(NamedTuple):
+    message: str
+    expected: str
+    found: str
+    is_sure: bool = True  # otherwise it is only named as the likely cause of an exception
+
+
+def misfit(subject: Subject) -> Iterator[Typed]:
+    if subject.drafter is None or subject.config_is_replaced:
+        return
+    for each in misfits(subject.target, subject.drafter, subject.flags):
+        if each.is_sure:
+            yield as_finding(each)
+
+
+def as_finding(found: Misfit) -> Typed:
+    return codes.DrafterMisfit(
+        found.message,
+        effect="crashes",
+        role="drafter",
+        file=CONFIG,
+        expected=found.expected,
+        found=found.found,
+        notes=(
+            "a drafter fits the target that it was trained for, and that model's quantizations",
+        ),
+    )
+
+
+def misfits(target: Checkpoint, drafter: Checkpoint, flags: Flags) -> Iterator[Misfit]:
+    config, speculative = _settings(drafter), section(flags.speculative)
+    if _method(drafter, flags):
+        yield from _hidden_size(target.config, config, drafter)
+        yield from _taps(target.config, config)
+    ours, theirs = _size(config, "vocab_size"), _size(target.config, "vocab_size")
+    if ours and theirs and ours != theirs and not speculative.get("use_heterogeneous_vocab"):
+        is_sure = speculative.get("method") == "draft_model"
+        yield other_vocabulary(ours, theirs)._replace(is_sure=is_sure)
+
+
+def other_vocabulary(drafters: int, targets: int) -> Misfit:
+    message = f"the drafter's `vocab_size` is {drafters}, and this target's is {targets}"
+    return Misfit(message, f"vocab_size {targets}", f"vocab_size {drafters}")
+
+
+def short_context(subject: Subject) -> Iterator[Typed]:
+    drafter = subject.drafter
+    if drafter is None or not (method := _method(drafter, subject.flags)):
+        return
+    config, change = _settings(drafter), LENGTHENS_EAGLE if method == "eagle" else LENGTHENS_DFLASH
+    positions, served = _size(config, "max_position_embeddings"), _served_length(subject)
+    rope = {**section(config, "rope_scaling"), **section(config, "rope_parameters")}
+    is_stretched = rope.get("rope_type", rope.get("type")) not in (None, "default", "llama3")
+    if not 0 < positions < served or is_stretched or subject.has(change):
+        return
+    yield codes.DrafterContext(
+        f"the drafter's `max_position_embeddings` is {positions}, "
+        f"and the server takes requests of up to {served} tokens",
+        severity="warning",
+        role="drafter",
+        file=CONFIG,
+        expected=f"{served} positions",
+        found=f"{positions} positions",
+        notes=("a longer request reads past the drafter's rotary table, or gets no drafts",),
+        remedies=(
+            Remedy.of_flags({"max-model-len": str(positions)}),
+            *upgrade(change, subject.version),
+        ),
+    )
+
+
+def _hidden_size(target: Json, config: Json, drafter: Checkpoint) -> Iterator[Misfit]:
+    theirs, own = _size(target, "hidden_size"), _size(config, "hidden_size")
+    key = "target_hidden_size" if _size(config, "target_hidden_size") else "hidden_size"
+    wanted = _size(config, key)
+    has_embeddings = any("embed" in module for module in drafter.matrices)
+    if not theirs or not wanted:
+        return
+    if wanted != theirs:
+        yield Misfit(
+            f"the drafter's `{key}` is {wanted}, and this target's `hidden_size` is {theirs}",
+            f"{key} {theirs}",
+            f"{key} {wanted}",
+            is_sure=not any(setting(target, each) for each in _WIDENS_HIDDEN_STATES),
+        )
+    elif own and own != theirs and not has_embeddings and drafter.sees_every_name:
+        yield Misfit(
+            f"the drafter's `hidden_size` is {own}, and it has no embeddings of its own: "
+            f"vLLM lends it those of this target, whose `hidden_size` is {theirs}",
+            f"hidden_size {theirs}",
+            f"hidden_size {own}",
+        )
+
+
+def _taps(target: Json, config: Json) -> Iterator[Misfit]:
+    depth = _size(target, "num_hidden_layers")
+    for (*parents, key), last in _TAPS:
+        listed = section(config, *parents).get(key)
+        if not listed or not isinstance(listed, list):
+            continue
+        if depth and any(type(each) is int and each > depth + last for each in listed):
+            yield Misfit(
+                f"the drafter's `{key}` is {listed}, and this target's `num_hidden_layers` "
+                f"is {depth}",
+                f"ids up to {depth + last}",
+                str(listed),
+            )
+        return
+
+
+def _method(drafter: Checkpoint, flags: Flags) -> str | None:
+    """The kind of a drafter that reads the target's hidden states, as vLLM would detect it."""
+    config = drafter.config
+    hints = (config.get("speculators_model_type"), *strings(config.get("architectures")))
+    named = section(flags.speculative).get("method") or (*hints, drafter.name.rpartition("/")[2])
+    found = _READS_HIDDEN_STATES.search(str(named))
+    return found[0].lower() if found else None
+
+
+def _settings(drafter: Checkpoint) -> Json:
+    """The speculators format nests the settings of the drafter's layer."""
+    outer = {key: value for key, value in drafter.config.items() if value is not None}
+    return {**section(drafter.config, "transformer_layer_config"), **outer}
+
+
+def _served_length(subject: Subject) -> int:
+    given = re.fullmatch(
+        r"(\d{1,9}(?:\.\d{1,9})?)([kKmM]?)", str(subject.flags.get("max-model-len"))
+    )
+    if not given:
+        return _size(subject.target.config, "max_position_embeddings")
+    unit = {"": 1, "k": 10**3, "K": 1 << 10, "m": 10**6, "M": 1 << 20}[given[2]]
+    return int(float(given[1]) * unit)
+
+
+def _size(config: Json, key: str) -> int:
+    value: Any = setting(config, key)
+    return value if type(value) is int and value > 0 else 0
