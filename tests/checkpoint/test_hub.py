@@ -6,7 +6,7 @@ import socket
 import subprocess
 
 import pytest
-from checkpoints import copy_checkpoint, filled, read_tensors, write_shard
+from checkpoints import copy_checkpoint, edit_tensors, filled, read_tensors, write_shard
 from huggingface_hub import constants
 from mock_hub import COMMIT, REPO, serving
 from trees import VMEND
@@ -278,3 +278,25 @@ def test_a_download_uses_the_token_of_the_flags(hub, monkeypatch):
     )
     download(open_checkpoint(REPO, token="hf_flag"), "config.json")
     assert tokens == ["hf_flag"]
+
+
+def test_mistral_files_in_a_subfolder_of_a_repository(hub):
+    (hub.folder / "original").mkdir()
+    write_shard(hub.folder / "original/consolidated.safetensors", {"w": filled("BF16", 2)})
+
+    [error] = vmend.check(REPO, static=True).errors
+
+    assert (error.code, error.file) == ("shard-missing", "original/consolidated.safetensors")
+
+
+def test_a_drafter_in_a_subfolder_of_a_repository(hub, corpus, checker):
+    shutil.rmtree(hub.folder)
+    copy_checkpoint(corpus / "dflash-target", hub.folder)
+    copy_checkpoint(corpus / "dflash-bf16", hub.folder / "draft")
+    with edit_tensors(hub.folder / "draft") as tensors:
+        del tensors["fc.weight"]
+    flags = ("-sc", '{"method":"dflash","subfolder":"draft","num_speculative_tokens":3}')
+
+    [error] = check_with(checker("0.35.0"), Deployment(REPO, (*flags, "--enforce-eager"))).errors
+
+    assert (error.role, error.tensors) == ("drafter", ("fc.weight",))

@@ -177,7 +177,7 @@ def test_an_unknown_architecture_is_the_checkpoints_fault(either, copy):
     (error,) = run(either, model, "--max-model-len", "512").errors
 
     assert (error.code, error.fault) == ("config-rejected", "checkpoint")
-    assert [remedy.kind for remedy in error.remedies] == ["upgrade"]
+    assert error.remedies == ()  # no release is known to have it
 
 
 def test_quantizing_while_loading_is_no_fault_and_hides_none(either, copy):

@@ -91,7 +91,7 @@ def test_an_exception_is_told_by_its_signs(case, failure, code, command):
     (finding,) = diagnose([stopped_in_forward(raised)], [], case).findings
 
     assert (finding.code, finding.effect) == (code, "crashes")
-    assert [*finding.remedies[0].command[5:]] == command
+    assert [word for remedy in finding.remedies for word in remedy.command[5:]] == command
     assert finding_of(raised, Context()).code == code
 
 

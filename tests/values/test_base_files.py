@@ -183,6 +183,6 @@ def test_pooling_files(model, base, tmp_path, monkeypatch):
     assert found(check(tmp_path / "out", base=base)) == []
 
     with_pooling(model, {"pooling_mode": "mean"})
-    assert found(check(model, base=base)) == []
+    assert found(check(model, base=base)) == ["warning pooling-unset"]  # of older releases
     write_json(model / "1_Pooling/config.json", {"pooling_mode": "cls"})
     assert "pooling: cls" in valued.text_of(the_error(check(model, base=base), "settings-differ"))

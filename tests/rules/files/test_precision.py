@@ -72,7 +72,7 @@ def test_without_a_list_vllm_goes_by_the_dtypes(tmp_path, method):
 
 @pytest.mark.parametrize("method", ["mxfp4", "bitsandbytes", "torchao"])
 def test_an_unknown_method_raises_no_alarm(tmp_path, method):
-    assert findings(write_model(tmp_path, {"quant_method": method}, [DOWN])) == []
+    only(write_model(tmp_path, {"quant_method": method}, [DOWN]), "note unknown-format")
 
 
 def test_in_an_unknown_family_we_are_sure_only_where_a_peer_is_quantized(tmp_path):

@@ -20,6 +20,7 @@ class Graphs:
         self._pool = 0  # the activations of the largest graph, which all graphs share
         self._layers: dict[Any, int] = {}  # in all the graphs of each kind together
         self._captured: set[Any] = set()
+        self._states: dict[Any, Any] = {}  # 0.24.0's drafter captures with the target's metadata
         for home, name in _WRAPPERS.items():
             after_import(f"vllm.compilation.{home}", partial(_never_replay, name))
         if is_v1_runner(runner):
@@ -44,7 +45,10 @@ class Graphs:
             mode, len(sizes) * self._depth(of_drafter=False), partial(capture, *args, **kwargs)
         )
 
-    def _capture_v2(self, capture: Any, manager: Any, *args: Any, **kwargs: Any) -> None:
+    def _capture_v2(self, capture: Any, manager: Any, *args: Any, **kwargs: Any) -> Any:
+        def capture_largest() -> None:
+            self._states.update(capture(manager, *args, **kwargs) or {})
+
         every = member(manager, "_capture_descs")
         depth = self._depth(of_drafter="spec_decode" in type(manager).__module__)
         try:
@@ -52,9 +56,10 @@ class Graphs:
             for mode, sizes in sorted(every.items(), key=lambda item: -item[1][0].num_tokens):
                 manager._capture_descs = {mode: sizes[:1]}
                 kind = type(manager), mode, len(sizes), sizes[0].num_tokens
-                self._count(kind, len(sizes) * depth, partial(capture, manager, *args, **kwargs))
+                self._count(kind, len(sizes) * depth, capture_largest)
         finally:
             manager._capture_descs, manager._graphs_captured = every, False
+        return self._states
 
     def _count(self, kind: Any, layers: int, capture_largest: Callable[[], None]) -> None:
         if kind not in self._captured:
