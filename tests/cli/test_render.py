@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import pytest
+
 from vmend.cli.matrix import print_matrix
 from vmend.cli.memory import print_memory
 from vmend.cli.render import print_report
