@@ -3,6 +3,8 @@ import pytest
 from vmend.errors import UsageError
 from vmend.rehearsal.cards import choose_card, parse_card_memory
 
+H100 = 85_017_493_504
+
 
 @pytest.mark.parametrize(
     ("wanted", "capability"),
@@ -29,8 +31,9 @@ def test_an_unknown_card_is_refused_with_the_choices():
     ("answer", "card"),
     [
         ("NVIDIA L4, 8.9, 23034", ("NVIDIA L4", "sm89", 23034 << 20, "local")),
-        ("NVIDIA GB10, 12.1, [N/A]", ("NVIDIA GB10", "sm121", 120 << 30, "local")),
-        ("No devices were found", ("NVIDIA H100 80GB HBM3", "sm90", 80 << 30, "default")),
+        ("NVIDIA GB10, 12.1, [N/A]", ("NVIDIA GB10", "sm121", int(119.7 * 2**30), "local")),
+        ("No devices were found", ("NVIDIA H100 80GB HBM3", "sm90", H100, "default")),
+        ("NVIDIA H100, 9.0, 81559, 480, 580.178.04", ("NVIDIA H100", "sm90", H100, "local")),
     ],
 )
 def test_the_default_is_the_local_card(tmp_path, monkeypatch, answer, card):
