@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-# Those that docs/releases.md covers. The test suite runs the first and the last.
-SUPPORTED = ("0.24.0", "0.25.1", "0.26.0", "0.27.1", *(f"0.{minor}.0" for minor in range(28, 36)))
+# Those that docs/releases.md covers.
+SUPPORTED = ("0.24.0", "0.25.1", "0.26.0", "0.27.1", *(f"0.{minor}.0" for minor in range(28, 37)))
 NEWEST = SUPPORTED[-1]
 SIZE = "about 10 GB"
 BYTES_ON_DISK = 10 * 10**9
@@ -59,10 +59,7 @@ def pythons(release: str) -> range:
 
 
 def requirements(release: str) -> list[str]:
-    # Before 0.31.0 vLLM set no upper bound on transformers, and later ones break its multimodal
-    # processors. For those releases we apply the bound that 0.31.0 declares.
-    bounds = ["transformers<5.18"] if _is_before(release, "0.31") else []
-    return [f"vllm=={release}", *bounds]
+    return [f"vllm=={release}", *filter(None, [working_transformers(release)])]
 
 
 def replacements(release: str) -> list[str]:
@@ -73,7 +70,7 @@ def replacements(release: str) -> list[str]:
 
 
 def working_transformers(release: str) -> str | None:
-    """A bound on transformers with which every model works, where `requirements` is too loose."""
+    """A bound on transformers with which every model works. vLLM sets its own from 0.31.0 on."""
     # 5.15 changed Gemma 4's config, and 5.17 dropped a class that Pixtral and LLaVA import.
     bounds = {"0.27": "transformers<5.15", "0.31": "transformers<5.17"}
     return next((bound for before, bound in bounds.items() if _is_before(release, before)), None)
