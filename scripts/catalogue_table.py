@@ -19,7 +19,7 @@ from vmend.knowledge.releases import parse_release
 from vmend.patching import catalogue, judge
 
 RELEASES = ["0.22.1", "0.23.0", "0.24.0", "0.25.0", "0.25.1", "0.26.0", "0.27.0", "0.27.1"]
-RELEASES += [f"0.{minor}.0" for minor in range(28, 36)]
+RELEASES += [f"0.{minor}.0" for minor in range(28, 37)]
 
 
 def fetch(release: str, folder: Path) -> Path:

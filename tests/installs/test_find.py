@@ -6,10 +6,13 @@ import venv
 
 import pytest
 
+from vmend import progress
+from vmend.cli import meter
 from vmend.errors import NoVllmError, UsageError
 from vmend.installs import find_install
 from vmend.installs.cache import cache_folder
 from vmend.knowledge import releases
+from vmend.patching.target import target_of_command
 
 
 def write_package(folder, version="0.30.1.dev5+gabc"):
@@ -69,6 +72,33 @@ def test_with_none_at_hand_nothing_is_downloaded(nothing_at_hand, tmp_path):
     with pytest.raises(NoVllmError, match=f"--vllm {releases.NEWEST}"):
         find_install(None)
     assert not (tmp_path / "cache").exists()
+
+
+def cache_release(release):
+    folder = cache_folder() / "engines" / release
+    venv.create(folder, symlinks=True)
+    return write_package(next(folder.glob("lib/*/site-packages")), release)
+
+
+def test_the_only_cached_release_is_used_and_named_once(nothing_at_hand, capsys):
+    package = cache_release("0.30.0")
+
+    with progress.shown_on(meter.for_stderr()):
+        assert find_install(None).package == find_install(None).package == package
+
+    assert capsys.readouterr().err.count("Using vLLM 0.30.0, the only one in the cache") == 1
+    assert target_of_command(["/bin/true"]) is None  # that command would not import it
+    cache_release("0.31.0")
+    with pytest.raises(NoVllmError, match=r"--vllm 0.30.0, --vllm 0.31.0"):
+        find_install(None)
+
+
+def test_the_vllm_that_is_here_comes_before_a_cached_one(nothing_at_hand, tmp_path, monkeypatch):
+    cache_release("0.30.0")
+    package = write_package(tmp_path / "here")
+    monkeypatch.syspath_prepend(package.parent)
+
+    assert find_install(None).package == package
 
 
 def test_an_interpreter_without_vllm(tmp_path):

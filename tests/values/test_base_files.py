@@ -135,6 +135,7 @@ def test_the_same_meaning_is_no_finding(model, base, change):
 @pytest.mark.parametrize("mention", FAULTS)
 def test_a_lost_setting_is_an_error_that_fix_repairs(model, base, mention, tmp_path, monkeypatch):
     FAULTS[mention](model)
+    monkeypatch.setenv("VMEND_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("PATH", "")  # no vLLM
 
     error = the_error(check(model, base=base), "settings-differ")
@@ -174,6 +175,7 @@ def with_pooling(folder, settings):
 
 
 def test_pooling_files(model, base, tmp_path, monkeypatch):
+    monkeypatch.setenv("VMEND_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("PATH", "")
     with_pooling(base, {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": False})
     assert "modules.json" in the_error(check(model, base=base), "settings-differ").message

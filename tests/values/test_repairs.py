@@ -13,7 +13,8 @@ DOWN = "model.layers.1.mlp.down_proj"
 
 
 @pytest.fixture(autouse=True)
-def no_vllm(monkeypatch):
+def no_vllm(monkeypatch, tmp_path):
+    monkeypatch.setenv("VMEND_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("PATH", "")
 
 

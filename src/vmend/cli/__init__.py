@@ -22,6 +22,7 @@ COMMANDS = {
     "cards": "list the cards that --gpu can pretend",
     "explain": "print the long form of a finding",
     "demo": "break, check, fix and check a small real export",
+    "completion": "print the script that completes these words in bash, zsh or fish",
 }
 
 _HELP = """\
@@ -73,7 +74,7 @@ def _dispatch(argv: list[str]) -> int:
     if argv[:1] == ["help"]:
         argv = [*argv[1:2], "--help"]
     if not argv or argv[0] in ("-h", "--help"):
-        commands = "\n".join(f"  {name:<8} {summary}" for name, summary in COMMANDS.items())
+        commands = "\n".join(f"  {name:<10} {summary}" for name, summary in COMMANDS.items())
         print(_HELP.format(commands=commands), file=sys.stdout if argv else sys.stderr)
         return 0 if argv else 2
     if argv[0] in ("-V", "--version"):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import product
 
 from vmend.cli import dry_run, options, render, sources, values
+from vmend.cli.github import print_annotations
 from vmend.cli.markdown import print_markdown
 from vmend.cli.matrix import print_matrix
 from vmend.cli.terminal import emit, say
@@ -23,14 +24,13 @@ from vmend.workflows.scope import Baseline
 
 def main(argv: list[str]) -> int:
     chosen, words = options.split_vllm_flags(_parser(), argv)
-    if chosen.json and chosen.markdown:
-        raise UsageError("give --json or --markdown, not both")
+    shape = _format(chosen)
     vllms, gpus = chosen.vllm or [None], chosen.gpu or [None]
     for gpu in chosen.gpu or ():
         choose_card(gpu)  # reject a typo in any card before the first slow check
     lists = sources.entries(chosen, words, gpus)
     if chosen.dry_run:
-        return dry_run.show(lists[0], as_json=chosen.json)
+        return dry_run.show(lists[0], as_json=shape == "json")
     # A repeated option is a comparison, so it overrules an entry's own choice.
     if vllms[1:]:
         lists = [[replace(entry, vllm=None) for entry in entries] for entries in lists]
@@ -54,18 +54,30 @@ def main(argv: list[str]) -> int:
         )
         with closing(check_entries(entries, settings, baseline)) as stream:
             for outcome in stream:
-                if chosen.json:
+                if shape == "json":
                     emit(outcome.to_dict())
-                elif len(vllms) == len(gpus) == 1 and not chosen.markdown:
+                elif shape == "github":
+                    source = chosen.source or chosen.batch or chosen.compose
+                    print_annotations(outcome, source, verbose=chosen.verbose)
+                elif shape == "text" and len(vllms) == len(gpus) == 1:
                     _print(outcome, first=not outcomes, verbose=chosen.verbose)
                 outcomes.append(outcome)
-    if chosen.markdown:
+    if shape == "markdown":
         print_markdown([outcome.report for outcome in outcomes])
-    elif not chosen.json and len(outcomes) != 1:
+    elif shape == "text" and len(outcomes) != 1:
         _print_summary(outcomes, lists[0], chosen)
     required = [*Stage] if "all" in chosen.require else chosen.require
     statuses = {outcome.exit_status(strict=chosen.strict, require=required) for outcome in outcomes}
     return 1 if 1 in statuses else max(statuses, default=0)
+
+
+def _format(chosen: argparse.Namespace) -> str:
+    if chosen.json and chosen.markdown:
+        raise UsageError("give --json or --markdown, not both")
+    short = "json" if chosen.json else "markdown" if chosen.markdown else None
+    if short and chosen.format not in (None, short):
+        raise UsageError(f"give --{short} or --format {chosen.format}, not both")
+    return short or chosen.format or "text"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -87,6 +99,8 @@ def _parser() -> argparse.ArgumentParser:
     values.add_base(parser, "compare the weights and the files around them")
     values.add_kld(parser)
     add("--markdown", action="store_true", help="print a block for a model card")
+    formats = ["text", "json", "markdown", "github"]
+    add("--format", choices=formats, help="`github` prints the annotations of GitHub Actions")
     add("--strict", action="store_true", help="exit with 3 if a stage up to `forward` is unknown")
     add(
         "--require",

@@ -34,6 +34,9 @@ class _Meter(progress.Display):
 
     patience: float
 
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
     @contextmanager
     def task(self, description: str, total: int | None) -> Iterator[progress.Advance]:
         task = _Task(description, total)
@@ -46,6 +49,11 @@ class _Meter(progress.Display):
             watcher.join()
 
     def notice(self, text: str) -> None:
+        if text not in self._said:  # each entry of a file may find the same vLLM
+            self._said.add(text)
+            self._say(text)
+
+    def _say(self, text: str) -> None:
         terminal.log(text)
 
     def _watch(self, task: _Task) -> None:
@@ -70,10 +78,11 @@ class _Bars(_Meter):
     patience = 0.5
 
     def __init__(self) -> None:
+        super().__init__()
         self._lock = threading.Lock()
         self._bars: Progress | None = None
 
-    def notice(self, text: str) -> None:
+    def _say(self, text: str) -> None:
         with self._lock:
             if self._bars:
                 self._bars.console.out(printable(text), highlight=False)

@@ -18,7 +18,7 @@ _OWNERS = {
     "--require": ("check",),
     **dict.fromkeys(("--gpus", "--context", "--concurrency"), ("fit",)),
     **dict.fromkeys(("--card-memory", "--driver"), ("check", "fit", "serve")),
-    **dict.fromkeys(("--kld", "--kld-tokens", "--text", "--markdown"), ("check",)),
+    **dict.fromkeys(("--kld", "--kld-tokens", "--text", "--markdown", "--format"), ("check",)),
     "--base": ("check", "fix"),
     "--deep": ("check", "fix"),
     "--patch": ("check", "fit", "serve"),
@@ -66,8 +66,8 @@ def add_vllm(parser: argparse.ArgumentParser, *, repeat: bool = False) -> None:
         metavar="X",
         action="append" if repeat else "store",
         help="the vLLM to use: a Python interpreter, an environment's folder, or a release number "
-        "to install once (default: the one importable here, else the `vllm` on PATH)"
-        + ("; repeat to compare" if repeat else ""),
+        "to install once (default: the one importable here, else the `vllm` on PATH, else the "
+        "only cached release)" + ("; repeat to compare" if repeat else ""),
     )
 
 

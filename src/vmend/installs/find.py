@@ -26,10 +26,15 @@ def find_install(spec: str | None = None) -> Install:
     raise NoVllmError(f"vLLM is not installed for {python}")
 
 
+def active_install() -> Install | None:
+    """The vLLM that is importable here, else that of the `vllm` on PATH."""
+    return install_here() or _install_on_path()
+
+
 def install_at_hand(release: str) -> Install | None:
     """That release, if it is available without a download."""
     cached = cache.cached_install(release) if release in cache.cached_releases() else None
-    vllm = cached or install_here() or _install_on_path()
+    vllm = cached or active_install()
     return vllm if vllm and releases.parse_release(vllm.version) == release else None
 
 
@@ -52,9 +57,13 @@ def _unless_hidden(vllm: Install) -> Install:
 
 
 def _default_install() -> Install:
-    if vllm := install_here() or _install_on_path():
+    if vllm := active_install():
         return vllm
-    if cached := cache.cached_releases():
+    cached = cache.cached_releases()
+    if len(cached) == 1 and cache.cached_install(cached[0]):
+        progress.notice(f"Using vLLM {cached[0]}, the only one in the cache; --vllm picks another")
+        return _release_install(cached[0])
+    if cached:
         other = f"a cached release ({', '.join(f'--vllm {release}' for release in cached)})"
     else:
         other = f"a release to install once (--vllm {releases.NEWEST}, {releases.SIZE})"

@@ -37,8 +37,9 @@ def install(release: str) -> Install:
             _confirm_release(release, environment)
             _confirm_space(release, scratch)
             progress.notice(
-                f"Installing vLLM {release} ({releases.SIZE}), once, into "
-                f"{cache.engines_folder() / release}"
+                f"Installing vLLM {release}, once, into {cache.engines_folder() / release}\n"
+                f"  With torch and CUDA's libraries that is {releases.DOWNLOAD} to download, and "
+                f"{releases.SIZE} on disk.\n  It takes about {releases.DURATION}."
             )
             _install_packages(release, environment)
             _compile_bytecode(environment)

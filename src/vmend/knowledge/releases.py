@@ -9,6 +9,8 @@ from packaging.version import Version
 SUPPORTED = ("0.24.0", "0.25.1", "0.26.0", "0.27.1", *(f"0.{minor}.0" for minor in range(28, 37)))
 NEWEST = SUPPORTED[-1]
 SIZE = "about 10 GB"
+DOWNLOAD = "about 4 GB"
+DURATION = "2 minutes at 1 Gbit/s, or 7 at 100 Mbit/s"  # with a minute to unpack and compile
 BYTES_ON_DISK = 10 * 10**9
 
 

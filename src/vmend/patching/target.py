@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from vmend.errors import NoVllmError, RefusedError, UsageError
 from vmend.installs import cache, find_install
+from vmend.installs.find import active_install
 from vmend.knowledge.releases import parse_release
 
 _PYTHON = re.compile(r"python[\d.]*t?")
@@ -52,7 +53,10 @@ def target_of_command(command: Sequence[str]) -> Target | None:
     program = shutil.which(command[0])
     name = os.path.basename(command[0])
     try:
-        return find_target(program if name == "vllm" or _PYTHON.fullmatch(name) else None)
+        if program and (name == "vllm" or _PYTHON.fullmatch(name)):
+            return find_target(program)
+        vllm = active_install()  # the command cannot reach a cached release
+        return Target(vllm.package, vllm.python) if vllm else None
     except (NoVllmError, UsageError):
         return None
 
