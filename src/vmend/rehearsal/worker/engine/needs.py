@@ -24,7 +24,9 @@ class Needs:
         wrap(home, _NEED, self._remember)
         signature = inspect.signature(member(home, _CHECK))
         wrap(home, _CHECK, partial(self._compare, signature))
-        wrap(module("vllm.v1.engine.core"), "get_kv_cache_configs", self._size)
+        core = module("vllm.v1.engine.core")
+        sizer = "plan_kv_cache" if hasattr(core, "plan_kv_cache") else "get_kv_cache_configs"
+        wrap(core, sizer, self._size)
 
     def by_length(self) -> list[list[int]]:
         if self._need is None:
