@@ -1,6 +1,7 @@
 """Measure the project's ratios and print them as a Markdown table. Exits with 1 on a miss."""
 
 import argparse
+import compileall
 import os
 import platform
 import sys
@@ -9,6 +10,7 @@ import traceback
 from importlib import import_module
 from pathlib import Path
 
+import vmend
 from benchmarks.ratios import Ratio
 
 
@@ -65,6 +67,7 @@ def main() -> int:
         parser.error(f"no such topic: {', '.join(sorted(unknown))}")
     os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", VLLM_HOST_IP="127.0.0.1")
     os.environ.update(VMEND_NO_CACHE="1", VMEND_KEEP_WARM="0")  # unless a topic asks for them
+    compileall.compile_dir(vmend.__path__[0], quiet=2)  # as installing it does
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores\n")
     print("| Work | Ratio | Target | Measured | Baseline |\n|---|--:|---|--:|---|", flush=True)
     met = [_in_a_fork(topic) for topic in chosen]

@@ -1,14 +1,13 @@
-"""A whole check, against the least that any rehearsal costs: importing vLLM's GPU worker."""
+"""Batches and memory, and what the topics that rehearse share."""
 
 import json
 import subprocess
 import tarfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.models import dense, moe
 from benchmarks.ratios import VMEND, Ratio, run
 from benchmarks.trillion import trillion
 from vmend.installs import find_install
@@ -20,31 +19,30 @@ FLOOR = "importing vLLM's worker"
 CORPUS = Path(__file__).parent.parent / "tests" / "data"
 
 
-def floor() -> float:
+def floor(repeat: int = 3) -> float:
+    """The least that any rehearsal costs: importing vLLM's GPU worker."""
     python = find_install(RELEASE).python
-    return run([python, "-c", "import vllm.v1.worker.gpu_worker"], repeat=3).seconds
+    return run([python, "-c", "import vllm.v1.worker.gpu_worker"], repeat=repeat).seconds
+
+
+def over_the_floor(rows: Iterable[tuple[str, float, float]]) -> Iterator[Ratio]:
+    """Each row is a name, seconds and a target. A floor from a slow minute would flatter them."""
+    before, measured = floor(1), [*rows]
+    least = min(before, floor(1))
+    return (Ratio(name, seconds, least, FLOOR, target) for name, seconds, target in measured)
 
 
 def measure(scratch: Path) -> Iterator[Ratio]:
-    before, huge = floor(), (trillion(scratch), "-tp", "8")
-    times = {
-        "`check`, 27B with MTP": (_seconds(dense(scratch), *MTP), 1.5),
-        "`check`, MoE of 74,739 tensors": (_seconds(moe(scratch)), 2),
-        "each further case of a `--batch`": (_per_case(scratch), 0.15),
-        "`check`, 1T MoE of 312,444 tensors, TP 8": (_seconds(*huge), 4),
-    }
-    least = min(before, floor())  # a floor taken in a slow minute would flatter every ratio
-    for name, (seconds, target) in times.items():
-        yield Ratio(name, seconds, least, FLOOR, target)
-    peak = _peak_bytes([*CHECK, *huge]) / 1e9
-    yield Ratio("its memory, all processes together", peak, 2.5, "the limit", 1, unit="GB")
+    yield Ratio("each further case of a `--batch`", _per_case(scratch), floor(), FLOOR, 0.15)
+    peak = _peak_bytes([*CHECK, trillion(scratch), "-tp", "8"]) / 1e9
+    yield Ratio("memory of the 1T check, all processes", peak, 2.5, "the limit", 1, unit="GB")
 
 
-def _seconds(*arguments: str | Path) -> float:
-    usage = run([*CHECK, *arguments], repeat=2)
+def sound_check(*arguments: str | Path, repeat: int = 1, reused: bool = False) -> float:
+    usage = run([*CHECK, *arguments], repeat=repeat)
     report = json.loads(usage.stdout)
-    if not report["complete"]:
-        raise RuntimeError(f"not every stage ran: {usage.stdout}")
+    if {*report["stages"].values()} != {"passed"} or report["reused"] != reused:
+        raise RuntimeError(f"not the check that was meant: {usage.stdout}")
     return usage.seconds
 
 

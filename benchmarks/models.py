@@ -23,6 +23,16 @@ def dense(folder: Path) -> Path:
     return _write(folder / "dense", *_recorded("qwen35-27b-nvfp4"))
 
 
+def dense_with_unlisted_head(folder: Path) -> Path:
+    """The 27B, but its config does not exclude the BF16 head from quantization."""
+    files, tensors = _recorded("qwen35-27b-nvfp4")
+    config = json.loads(files.pop("config.json"))
+    settings = config["quantization_config"]
+    settings["ignore"] = [name for name in settings["ignore"] if "mtp" not in name]
+    del files["hf_quant_config.json"]
+    return _write(folder / "unlisted", {**files, "config.json": json.dumps(config)}, tensors)
+
+
 def moe(folder: Path) -> Path:
     """A 30B Qwen3 MoE: 74,739 tensors."""
     return _write(folder / "moe", *_recorded("qwen3-30b-a3b-nvfp4"))
