@@ -41,6 +41,9 @@ def _triton(card: Card) -> None:
     answer(triton.runtime.jit.JITFunction, run=None)
     answer(triton.runtime.autotuner.Autotuner, run=None)
     triton.runtime.autotuner.Autotuner.best_config = property(lambda tuner: tuner.configs[0])
+    # From 0.36.0 the sampler asks its compiled kernel how many registers it takes.
+    sampler = "vllm.v1.sample.ops.topk_topp_triton"
+    after_import(sampler, lambda home: answer(home, programs_per_sm_cuda=1))
 
 
 class _NoKernels:
