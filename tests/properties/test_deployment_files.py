@@ -28,7 +28,7 @@ DOCUMENTS = [
 ]
 PIECES = [*"\"'`$\\{}()[]<>|&;#*=:-!%~\n\t \0é", "${", "$((", "<<", ": ", "&a ", "*a", "9" * 5000]
 ODD = st.sampled_from(
-    [None, True, -1, 1.5, "", " ", "a:b:c:d", "${", "$(x)", "'", "\0", "²", "a=b"]
+    [None, True, -1, 1.5, "", " ", "a:b:c:d", "${", "$(x)", "'", "\0", "²", "\\x"]
 )
 IMAGE = "vllm/vllm-openai:v0.24.0"
 
@@ -98,3 +98,8 @@ def test_a_file_with_an_odd_value(read, document, data):
     values = ODD | st.lists(ODD, max_size=2) | st.dictionaries(ODD, ODD, max_size=1)
     changed = data.draw(with_a_value_replaced(document, values))
     assert_is_read_or_refused(read, yaml.safe_dump(changed))
+
+
+def test_a_resources_name_is_no_regex_template(read):
+    document = {**json.loads(pod(["org/{{.Name}}"])), "metadata": {"name": "\\x"}}
+    assert read(json.dumps(document))[0].written.model == "org/\\x"

@@ -71,6 +71,7 @@ ONE = '"dtype":"U8","shape":[1],"data_offsets":[0,1]'
         ('{"a":{"x":-1.5,ONE},"a":{ONE}}', 1),
         ('{"a":{"dtype":"U8","shape":[-0],"data_offsets":[0,0]}}', 0),
         ('{"a":{ONE},"b":{"dtype":"U8","shape":[true],"data_offsets":[1,2]}}', 2),
+        ('{"a":{"dtype":"U8"},"a":{ONE}}', 1),
         ('{"a":["U8",[1],[0,1]]}', 1),
     ],
 )

@@ -73,3 +73,8 @@ def test_a_damaged_patch_is_refused_or_stays_inside_the_package(change, data):
         assert not any(re.search(r"^/|(^|/)\.\.(/|$)|\0", path) for path in patch.paths)
         for diff in patch.sites[0].variants[0].diffs:
             patch_text(change[0], diff.hunks)
+
+
+def test_a_line_number_of_any_length_counts_as_none():
+    source = diff_of((b"a\n", b"b\n")).replace(b"@@ -1", b"@@ -" + b"9" * 5000)
+    assert patch_text(b"a\n", diffs_in(source)[0].hunks) == b"b\n"

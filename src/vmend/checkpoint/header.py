@@ -104,10 +104,10 @@ def _entries(header: bytes) -> dict[str, Any]:
         text = header.decode()
         # Parse floats as bytes, so that 1.0 is accepted neither as the integer 1 nor as a string.
         entries = json.loads(text, parse_float=str.encode, parse_constant=_reject)
-        if isinstance(entries, dict) and _is_unusual(text, entries):
-            entries = _as_the_library_reads(text)
         if _SURROGATE.search(text):
             json.dumps(entries, ensure_ascii=False, default=str).encode()  # lone surrogates raise
+        if isinstance(entries, dict) and _is_unusual(text, entries):
+            entries = _as_the_library_reads(text)
     except (ValueError, RecursionError) as error:
         raise _BadHeaderError(f"its header is not valid JSON: {error}") from None
     if not isinstance(entries, dict):
@@ -132,17 +132,26 @@ def _as_the_library_reads(text: str) -> dict[str, Any]:
 
     pairs = json.loads(text, parse_int=number, parse_float=number, object_pairs_hook=tuple)
     _refuse_repeats(pairs, ("__metadata__",))
-    entries = {}
-    for name, entry in pairs:
-        if name != "__metadata__" and isinstance(entry, list) and len(entry) == len(_FIELDS):
-            entry = tuple(zip(_FIELDS, entry, strict=True))
-        entries[name] = dict(entry) if isinstance(entry, tuple) else entry
-        if name != "__metadata__" and isinstance(entry, tuple):
-            _refuse_repeats(entry, _FIELDS)
-            shape = entries[name].get("shape")
-            if isinstance(shape, list) and any(isinstance(size, bool) for size in shape):
-                raise _BadHeaderError(f"{name} has an impossible shape")
-    return entries
+    return {name: _entry(name, entry) for name, entry in pairs}
+
+
+def _entry(name: str, entry: Any) -> Any:
+    """The library checks the types of every entry, also of one that a later one replaces."""
+    if name == "__metadata__":
+        for pair in entry if isinstance(entry, tuple) else ():
+            _metadata(dict([pair]))
+        return dict(entry) if isinstance(entry, tuple) else entry
+    if isinstance(entry, list) and len(entry) == len(_FIELDS):
+        entry = tuple(zip(_FIELDS, entry, strict=True))
+    pairs = entry if isinstance(entry, tuple) else ()
+    _refuse_repeats(pairs, _FIELDS)
+    dtype, shape, offsets = map(dict(pairs).get, _FIELDS)
+    if isinstance(dtype, str) and isinstance(shape, list) and isinstance(offsets, list):
+        _kind(name, dtype, [8])
+        are_counts = all(type(each) is int and each < 1 << 64 for each in (*shape, *offsets))
+        if are_counts and len(offsets) == 2:
+            return dict(pairs)
+    raise _BadHeaderError(f"{name} lacks a valid dtype, shape or data_offsets")
 
 
 def _refuse_repeats(pairs: tuple[tuple[str, Any], ...], keys: tuple[str, ...]) -> None:

@@ -120,7 +120,9 @@ class _Manifest:
 
         def words(key: str) -> tuple[str, ...]:
             texts = (as_text(word) for word in as_list(container.get(key)))
-            named = (re.sub(r"\{\{ *\.Name *\}\}", _name(resource), text) for text in texts)
+            named = (
+                re.sub(r"\{\{ *\.Name *\}\}", lambda _: _name(resource), text) for text in texts
+            )
             return tuple(self._expanded(text, env, absent) for text in named)
 
         asked = {

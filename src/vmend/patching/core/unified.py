@@ -13,7 +13,7 @@ from .model import Hunk
 from .rows import USUAL_CONTEXT, count_context, count_sides, is_cut
 
 _MARKS = (b" ", b"+", b"-", b"\\")
-_RANGES = re.compile(rb"@@+ *-(\d+)(?:,(\d+))? +\+(\d+)(?:,(\d+))? *@@")
+_RANGES = re.compile(rb"@@+ *-(\d{1,18})(?:,(\d{1,18}))? +\+(\d{1,18})(?:,(\d{1,18}))? *@@")
 _TIMESTAMP = re.compile(rb"\s+(\d{4}-\d\d-\d\d \d\d:\d\d|\w{3} \w{3} +\d+ \d\d:\d\d).*")
 _LABEL = re.compile(rb" +\([\w .]+\)$")
 _EPOCH = re.compile(rb"\s(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)?( [-+]\d{4})?\s*$")
