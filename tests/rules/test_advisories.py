@@ -136,6 +136,14 @@ def test_a_check_warns_and_keeps_its_exit_status(corpus):
     assert (found(report.findings)[40831].severity, report.exit_status()) == ("warning", 0)
 
 
+def test_a_note_waits_until_the_errors_are_gone(corpus, tmp_path):
+    model = copy_checkpoint(corpus / "qwen35-base-bf16", tmp_path / "model")
+    assert found(vmend.check(model, NGRAM.split(), static=True).findings)[39273].severity == "note"
+    next(model.glob("*.safetensors")).write_bytes(b"")
+    report = vmend.check(model, NGRAM.split(), static=True)
+    assert report.errors and not found(report.findings)
+
+
 def test_negative_scales_are_read_from_the_checkpoint(corpus, tmp_path, monkeypatch):
     model = copy_checkpoint(corpus / "llama-llmcompressor0.15-w4a16", tmp_path / "model")
     monkeypatch.setenv("VLLM_MARLIN_INPUT_DTYPE", "int8")

@@ -88,7 +88,8 @@ def check_subject(
 
         findings = with_repairs(checker, subject, findings)
     report = checker.report(subject)
-    findings += advisories_for(Setup.of(subject, report.pooling))
+    advisories = advisories_for(Setup.of(subject, report.pooling))
+    findings += (each for each in advisories if each.severity != "note" or not report.errors)
     report = with_values(replace(report, findings=tuple(findings)))
     report = replace(report, not_checked=_not_checked(report, subject))
     return hide_secrets(report, subject.deployment.command)
