@@ -89,3 +89,19 @@ def test_a_drafters_config_is_the_drafters_fault_and_its_flags_are_not(either, c
 def test_a_drafter_without_weights(oldest, corpus):
     flags = ["--speculative-config", '{"method":"ngram","num_speculative_tokens":2}']
     assert_healthy(run(oldest, corpus / "llama-base-bf16", *flags))
+
+
+def test_a_dspark_drafter(newest, corpus, tmp_path):
+    folder = copy_checkpoint(corpus / "dflash-bf16", tmp_path / "drafter")
+    with edit_json(folder / "config.json") as config, edit_tensors(folder) as tensors:
+        config.update(architectures=["Qwen3DSparkModel"], markov_rank=32)
+        tensors["markov_head.markov_w1.weight"] = filled("BF16", 1024, 32)
+        tensors["markov_head.markov_w2.weight"] = filled("BF16", 1024, 32)
+    flags = (*drafter("dspark", folder), "--enforce-eager")
+    assert_healthy(run(newest, corpus / "dflash-target", *flags))
+
+    with edit_tensors(folder) as tensors:
+        del tensors["markov_head.markov_w2.weight"]
+    [error] = run(newest, corpus / "dflash-target", *flags).errors
+
+    assert (error.role, error.tensors) == ("drafter", ("markov_head.markov_w2.weight",))

@@ -77,6 +77,15 @@ def test_a_graft_knows_the_drafters_own_names(vllm, corpus, tmp_path, name, sche
     assert_healthy(vllm, tmp_path / "out")
 
 
+@pytest.mark.parametrize("name", ["hy_v3", "bailing_hybrid"])
+def test_a_graft_onto_a_newer_family(checker, corpus, tmp_path, name):
+    config, trunk, head = family(name)
+    donor = write_model(tmp_path / "donor", corpus, config, trunk | head)
+    model = write_model(tmp_path / "model", corpus, config, trunk, "ct-fp8")
+    vmend.graft(model, donor, tmp_path / "out")
+    assert_healthy(checker(RELEASES[-1]), tmp_path / "out")
+
+
 def without_remote_code(config):
     """MiMo's config class is Qwen2's in all but name. To vmend, that is an unknown family."""
     return config | {"model_type": "qwen2"} if config["model_type"] == "mimo" else config

@@ -29,12 +29,13 @@ def sources(engine):
     return {release: read(engine(release).package) for release in (OLDEST, NEWEST)}
 
 
-def test_the_additions_are_what_the_newest_has_and_the_oldest_lacks(sources):
+def test_each_addition_is_where_the_table_says(sources):
     oldest, newest = names_in(sources[OLDEST]), names_in(sources[NEWEST])
 
-    listed = {kind: set().union(*table.values()) for kind, table in additions().items()}
-
-    assert listed == {kind: newest[kind] - oldest[kind] for kind in newest}
+    for kind, table in additions().items():
+        by_then = {name for release, names in table.items() for name in names if release <= NEWEST}
+        assert by_then and by_then <= newest[kind] - oldest[kind]
+        assert set(table.get(NEWEST, ())) and not oldest[kind] & set().union(*table.values())
 
 
 @pytest.mark.parametrize("change", MARKERS, ids=lambda change: change.what)

@@ -97,8 +97,50 @@ def _ernie4_5_moe():
     return config, [_attention() | _mlp("mlp"), _attention() | moe], head
 
 
+def _experts():
+    shapes = {}
+    for number in range(EXPERTS):
+        shapes |= _mlp(f"mlp.experts.{number}", WIDTH)
+    return shapes
+
+
+def _hy_v3():
+    config = {"architectures": ["HYV3ForCausalLM"], **_GROUPED, "first_k_dense_replace": 1}
+    config |= {"num_experts": EXPERTS, "num_experts_per_tok": 2, "expert_hidden_dim": WIDTH}
+    config |= {"num_shared_experts": 1, "route_norm": True, "qk_norm": True}
+    attention = _attention(q_norm=(64,), k_norm=(64,))
+    moe = attention | _experts() | _mlp("mlp.shared_mlp", WIDTH)
+    moe |= {"mlp.router.gate": (EXPERTS, HIDDEN), "mlp.expert_bias": (EXPERTS,)}
+    head = moe | _JOIN | {"final_layernorm": (HIDDEN,)}
+    return config, [attention | _mlp("mlp"), moe], _under(f"model.layers.{DEPTH}", head)
+
+
+def _bailing_hybrid():
+    """Its checkpoints say `attention` where vLLM says `self_attn`."""
+    config = {"architectures": ["BailingMoeV3ForCausalLM"], "layer_group_size": 1}
+    config |= {"num_experts": EXPERTS, "num_experts_per_tok": 2, "n_group": 1, "topk_group": 1}
+    config |= {"moe_shared_expert_intermediate_size": WIDTH, "pad_token_id": 0}
+    latent = {"q_proj": (4 * 192, HIDDEN), "kv_a_proj_with_mqa": (576, HIDDEN)}
+    latent |= {"kv_a_layernorm": (512,), "kv_b_proj": (4 * 256, 512), "dense": (HIDDEN, 4 * 128)}
+    attention = _NORMS | _under("attention", latent)
+    moe = attention | _experts() | _mlp("mlp.shared_experts", WIDTH)
+    moe |= {"mlp.gate": (EXPERTS, HIDDEN), "mlp.gate.expert_bias": (EXPERTS,)}
+    head = moe | _JOIN | {"final_layernorm": (HIDDEN,)}
+    return config, [attention | _mlp("mlp"), moe], _under(f"model.layers.{DEPTH}", head)
+
+
 _BUILT = {"step3p5": _step3p5, "mimo": _mimo, "ernie4_5_moe": _ernie4_5_moe}
-_LEFT_PLAIN = ("lm_head", "embed_tokens", "output", ".gate", "eh_proj", "input_proj", "proj.0")
+_BUILT |= {"hy_v3": _hy_v3, "bailing_hybrid": _bailing_hybrid}
+_LEFT_PLAIN = (
+    "lm_head",
+    "embed_tokens",
+    "word_embeddings",
+    "output",
+    ".gate",
+    "eh_proj",
+    "input_proj",
+    "proj.0",
+)
 
 
 def _tensors(shapes):
@@ -110,6 +152,8 @@ def family(name):
     """The config, the model's own tensors and the head's, all in BF16."""
     config, layers, head = _BUILT[name]()
     shapes = dict(_ENDS)
+    if name == "bailing_hybrid":
+        shapes["model.word_embeddings"] = shapes.pop("model.embed_tokens")
     for number, layer in enumerate(layers):
         shapes |= _under(f"model.layers.{number}", layer)
     return {"model_type": name, **_COMMON, **config}, _tensors(shapes), _tensors(head)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from vmend.checkpoint import Checkpoint
 from vmend.checkpoint.documents import CONFIG, Json, section, setting, strings
 from vmend.deployment import Flags
+from vmend.knowledge.names import leaf_of
 from vmend.knowledge.releases import LENGTHENS_DFLASH, LENGTHENS_EAGLE
 from vmend.report import Remedy, Typed, codes
 from vmend.rules.subject import Subject
@@ -21,6 +22,7 @@ _TAPS = (
     (("dspark_target_layer_ids",), 0),  # either, by family
     (("target_layer_ids",), -1),
 )
+_USUAL_TAPS = 3
 _WIDENS_HIDDEN_STATES = ("hc_mult", "hc_count")  # a target that hands on several streams
 
 
@@ -102,12 +104,20 @@ def _hidden_size(target: Json, config: Json, drafter: Checkpoint) -> Iterator[Mi
     has_embeddings = any("embed" in module for module in drafter.matrices)
     if not theirs or not wanted:
         return
+    # A drafter may name the target's size under a key that we do not know. Its `fc` tells.
+    inputs = [t.shape[-1] for module, t in drafter.matrices.items() if leaf_of(module) == "fc"]
+    taps = _taps_of(config)
+    takes_them = key == "hidden_size" and inputs == [
+        theirs * (len(taps[1]) if taps else _USUAL_TAPS)
+    ]
     if wanted != theirs:
         yield Misfit(
             f"the drafter's `{key}` is {wanted}, and this target's `hidden_size` is {theirs}",
             f"{key} {theirs}",
             f"{key} {wanted}",
-            is_sure=not any(setting(target, each) for each in _WIDENS_HIDDEN_STATES),
+            is_sure=not (
+                takes_them or any(setting(target, each) for each in _WIDENS_HIDDEN_STATES)
+            ),
         )
     elif own and own != theirs and not has_embeddings and drafter.sees_every_name:
         yield Misfit(
@@ -119,19 +129,23 @@ def _hidden_size(target: Json, config: Json, drafter: Checkpoint) -> Iterator[Mi
 
 
 def _taps(target: Json, config: Json) -> Iterator[Misfit]:
-    depth = _size(target, "num_hidden_layers")
-    for (*parents, key), last in _TAPS:
-        listed = section(config, *parents).get(key)
-        if not listed or not isinstance(listed, list):
-            continue
-        if depth and any(type(each) is int and each > depth + last for each in listed):
-            yield Misfit(
-                f"the drafter's `{key}` is {listed}, and this target's `num_hidden_layers` "
-                f"is {depth}",
-                f"ids up to {depth + last}",
-                str(listed),
-            )
+    depth, taps = _size(target, "num_hidden_layers"), _taps_of(config)
+    if not depth or not taps:
         return
+    key, listed, last = taps
+    if any(type(each) is int and each > depth + last for each in listed):
+        yield Misfit(
+            f"the drafter's `{key}` is {listed}, and this target's `num_hidden_layers` is {depth}",
+            f"ids up to {depth + last}",
+            str(listed),
+        )
+
+
+def _taps_of(config: Json) -> tuple[str, list[Any], int] | None:
+    rows = ((key, section(config, *parents).get(key), last) for (*parents, key), last in _TAPS)
+    return next(
+        ((key, ids, last) for key, ids, last in rows if ids and isinstance(ids, list)), None
+    )
 
 
 def _method(drafter: Checkpoint, flags: Flags) -> str | None:
@@ -160,5 +174,6 @@ def _served_length(subject: Subject) -> int:
 
 
 def _size(config: Json, key: str) -> int:
-    value: Any = setting(config, key)
+    """Beside a `text_config`, the same key may describe a projector."""
+    value = (section(config, "text_config") or config).get(key)
     return value if type(value) is int and value > 0 else 0

@@ -21,7 +21,7 @@ _SAMPLE = 4096  # bytes, at the start and in the middle: the last rows are often
 def own_head(subject: Subject) -> Iterator[Typed]:
     checkpoint, unties = subject.checkpoint, subject.has(UNTIES_STORED_HEADS)
     is_tied = setting(checkpoint.config, _KEY) is True and not subject.config_is_replaced
-    if not is_tied or unties or subject.pools:
+    if not is_tied or unties or subject.pools or subject.renumbers_layers:
         return
     head, embeddings = _only(subject, ("lm_head",)), _only(subject, _EMBEDDINGS)
     if not (head and embeddings and _differ(checkpoint, head, embeddings)):

@@ -69,7 +69,7 @@ class Merge:
         if isinstance(finding, codes.DuplicateTensor) and judged(finding):
             self._harmless += len(own)
             return _without_overwritten(finding)
-        if isinstance(finding, codes.LmHeadIgnored) and self._has_own_parameter(finding.tensors[0]):
+        if isinstance(finding, codes.LmHeadIgnored) and self._has_own_parameter(finding):
             return None
         if own:
             effect = finding.effect if isinstance(finding, codes.UnreadableShard) else "misloads"
@@ -84,10 +84,10 @@ class Merge:
             return replace(finding, severity="warning")
         return finding
 
-    def _has_own_parameter(self, tensor: str) -> bool:
+    def _has_own_parameter(self, finding: Typed) -> bool:
         """Some models build their lm_head untied, whatever the config says."""
-        targets = (model for model in self._models if model.role == "target")
-        return any(each.writers == [tensor] for model in targets for each in model.parameters)
+        own = (each for m in self._models if m.role == finding.role for each in m.parameters)
+        return any(each.writers == [*finding.tensors] for each in own)
 
 
 def _without_overwritten(finding: codes.DuplicateTensor) -> Typed:
