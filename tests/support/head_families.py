@@ -119,7 +119,11 @@ def _bailing_hybrid():
     """Its checkpoints say `attention` where vLLM says `self_attn`."""
     config = {"architectures": ["BailingMoeV3ForCausalLM"], "layer_group_size": 1}
     config |= {"num_experts": EXPERTS, "num_experts_per_tok": 2, "n_group": 1, "topk_group": 1}
-    config |= {"moe_shared_expert_intermediate_size": WIDTH, "pad_token_id": 0}
+    config |= {"moe_shared_expert_intermediate_size": WIDTH, "num_shared_experts": 1}
+    config |= {"use_bias": False, "first_k_dense_replace": 1, "head_dim": 128, "q_lora_rank": None}
+    config |= {"kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64}
+    config |= {"v_head_dim": 128, "short_conv_kernel_size": 4, "rope_theta": 6e5}
+    config |= {"score_function": "sigmoid", "moe_router_enable_expert_bias": True}
     latent = {"q_proj": (4 * 192, HIDDEN), "kv_a_proj_with_mqa": (576, HIDDEN)}
     latent |= {"kv_a_layernorm": (512,), "kv_b_proj": (4 * 256, 512), "dense": (HIDDEN, 4 * 128)}
     attention = _NORMS | _under("attention", latent)
