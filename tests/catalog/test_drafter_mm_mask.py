@@ -7,7 +7,7 @@ import pytest
 from file_rules import subject
 from rehearsing import errors, run
 
-from vmend.catalog.entries import runtime_faults
+from vmend.catalog.entries import candidates, runtime_faults
 from vmend.installs import Install
 from vmend.report import Report
 from vmend.report.stage import all_stages
@@ -27,6 +27,23 @@ def test_the_mask_follows_the_tokens_that_were_kept(observed):
 def test_nothing_changes_when_no_token_was_dropped(observed):
     step = observed("0.24.0", ENTRY)["none rejected"]
     assert step["patched"] == step["stock"] == [0, 0, 0, 0, 1, 2, 3, 0, 0, 0, 0, 0]
+
+
+def test_the_rehearsals_image_kills_only_the_stock_drafter(stock, mended, corpus):
+    def deployment(speculative):
+        return (
+            "0.24.0",
+            corpus / "qwen35-base-bf16",
+            "--speculative-config",
+            json.dumps(speculative),
+        )
+
+    before = stock(*deployment(UNPADDED))
+    assert (before.verdict, before.stages["request"]) == ("crashes", "failed")
+    assert candidates(before.findings, subject(corpus / "qwen35-base-bf16")) == [ENTRY]
+    padded = stock(*deployment({**UNPADDED, "disable_padded_drafter_batch": False}))
+    for sound in (mended(*deployment(UNPADDED)), padded):
+        assert (sound.verdict, sound.stages["request"]) == ("ok", "passed")
 
 
 def warnings(model, vllm, speculative=UNPADDED, *args, applied=()):

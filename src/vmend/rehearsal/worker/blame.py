@@ -128,7 +128,9 @@ def _refuses_a_shape(error: BaseException, frame: FrameType, line: int) -> bool:
 
 
 def _follows_a_read(error: BaseException) -> bool:
-    return Reads.in_this_step and isinstance(error, _OF_A_WRONG_VALUE)
+    """A made-up value may be a wrong index, but does not give a mask a wrong length."""
+    is_of_a_mask = str(error).startswith("The shape of the mask")
+    return Reads.in_this_step and isinstance(error, _OF_A_WRONG_VALUE) and not is_of_a_mask
 
 
 def _source(frame: FrameType, line: int) -> str:

@@ -170,6 +170,17 @@ def _scatter(op: Any, target: torch.Tensor, /, *args: Any, **kwargs: Any) -> tor
     return _compute(op, target, *args, **kwargs)
 
 
+def _index_put(op: Any, target: torch.Tensor, indices: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The meta kernel accepts a mask of any shape, which a GPU does not."""
+    mask = indices[0] if len(indices) == 1 else None
+    if mask is not None and mask.dtype == torch.bool and mask.shape != target.shape[: mask.dim()]:
+        raise IndexError(
+            f"The shape of the mask {list(mask.shape)} does not match the shape of the indexed "
+            f"tensor {list(target.shape)}"
+        )
+    return _scatter(op, target, indices, *args, **kwargs)
+
+
 def _item(op: Any, tensor: torch.Tensor, /) -> Any:
     if Flow.current is not None:
         Flow.current.read(tensor)
@@ -217,7 +228,8 @@ _METADATA_ONLY = {aten.set_, aten._unsafe_view}
 _SPECIAL: dict[Any, Handler] = {
     **dict.fromkeys(_FACTORIES, _factory),
     **dict.fromkeys((aten.mm, aten.addmm, aten.bmm, aten.baddbmm), _followed(_product)),
-    **dict.fromkeys((aten.index_put_, aten.index_copy_), _scatter),
+    aten.index_put_: _index_put,
+    aten.index_copy_: _scatter,
     **dict.fromkeys((aten.fill_, aten.zero_), _fill),
     aten.empty_like.default: _empty_like,
     aten.copy_.default: _copy,
