@@ -46,6 +46,7 @@ def run(lab: Lab, reference: Path | None = None) -> Iterator[Claim]:
         found = check_corpus(lab.folder / "corpus", os.cpu_count() or 1)
     finally:
         done.set()
+    (lab.logs / "verdicts.json").write_text(json.dumps(found, indent=1))
     memory = {"idle_mib": idle, "peak_mib": max(samples), "samples": len(samples)}
     yield Claim("check allocates nothing on the card", max(samples) <= idle, memory)
 
