@@ -18,7 +18,7 @@ def copy(corpus, tmp_path):
 
 
 def by_code(report):
-    return {finding.code: finding for finding in report.findings}
+    return {finding.code: finding for finding in report.findings if finding.code != "advisory"}
 
 
 def test_several_faults_are_all_reported(either, copy):

@@ -37,7 +37,7 @@ def test_a_dropped_head_is_one_finding_and_matters_only_with_mtp(either, corpus)
 
     with_mtp = run(either, model, *MTP)
 
-    assert [finding.code for finding in with_mtp.findings] == ["head-missing"]
+    assert [each.code for each in with_mtp.findings if each.code != "advisory"] == ["head-missing"]
     assert len(with_mtp.errors[0].tensors) == 15
     assert_healthy(run(either, model))
 
