@@ -18,6 +18,9 @@ def install(card: Card) -> None:
     after_import("flashinfer.jit.core", _flashinfer)
     after_import("flashinfer", _generate_no_sources)
     after_import("flashinfer.sampling", lambda home: answer(home, get_seed_and_offset=(0, 0)))
+    # With no kernel to time, tuning only repeats the profiling pass, and lists every package.
+    warm_up = "vllm.model_executor.warmup.kernel_warmup"
+    after_import(warm_up, lambda home: answer(home, flashinfer_autotune=None))
     after_import("cutlass.cute", lambda cute: answer(cute, compile=returning(None)))
     after_import("deep_gemm", _deep_gemm)
     after_import("vllm.third_party.deep_gemm", _deep_gemm)
