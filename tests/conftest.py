@@ -2,20 +2,48 @@
 
 import os
 import tarfile
+import tempfile
 from pathlib import Path
 
 import pytest
 import startup_cases
 
+from vmend.rehearsal import warm
 from vmend.workflows.checker import Checker
+from vmend.workflows.reuse import Reuse
 
 pytest.register_assert_rewrite("rehearsing")
 
 DATA = Path(__file__).parent / "data"
 
 os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", VLLM_HOST_IP="127.0.0.1")
-# Tests rehearse afresh and leave no process. Those of the cache use a temporary folder.
+# Tests rehearse afresh. Those of the cache use a temporary folder.
 os.environ.update(VMEND_NO_CACHE="1", VMEND_KEEP_WARM="0")
+
+
+# These watch the processes that a command starts, so each must start its own.
+STARTS_COLD = {"test_cache", "test_limits", "test_packaging", "test_serve_command", "test_warm"}
+
+
+@pytest.fixture(scope="session")
+def warm_folder():
+    """It is short, since a socket's path is."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield folder
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("XDG_RUNTIME_DIR", folder)
+            for worker in warm.waiting():
+                worker.stop()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def share_imports(request, warm_folder):
+    """Importing vLLM takes longer than most tests, so commands leave it warm for the next test."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.stem not in STARTS_COLD:
+            patch.setenv("XDG_RUNTIME_DIR", warm_folder)
+            patch.setenv("VMEND_KEEP_WARM", "1")
+        yield
 
 
 def pytest_collection_modifyitems(items):
@@ -60,7 +88,13 @@ def checker():
     def get(release, gpu="h100", *, offer_patches=False):
         key = release, gpu, offer_patches
         if key not in made:
-            made[key] = Checker(vllm=release, gpu=gpu, deep=True, offer_patches=offer_patches)
+            made[key] = Checker(
+                vllm=release,
+                gpu=gpu,
+                deep=True,
+                offer_patches=offer_patches,
+                reuse=Reuse(cache=False),
+            )
         return made[key]
 
     yield get
