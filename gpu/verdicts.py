@@ -55,11 +55,10 @@ def run(lab: Lab, reference: Path | None = None) -> Iterator[Claim]:
         yield Claim(text, False, {"error": "no --reference; make one with --record"})
         return
     expected = json.loads(reference.read_text())
-    differing = {
-        name: [expected[name], got] for name, got in found.items() if expected[name] != got
-    }
+    differing = {name: [was, found[name]] for name, was in expected.items() if was != found[name]}
     verdicts = Counter(outcome["verdict"] for outcome in found.values())
-    yield Claim(text, not differing, {"verdicts": verdicts, "differing": differing})
+    seen = {"verdicts": verdicts, "compared": len(expected), "differing": differing}
+    yield Claim(text, bool(expected) and not differing, seen)
 
 
 def _outcome(report: dict) -> dict:
