@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from rehearsing import NEWEST, OLDEST, errors, run
+from rehearsing import MTP, NEWEST, OLDEST, errors, run
 
 from vmend.rehearsal.cards import all_cards
 
@@ -65,6 +65,12 @@ def test_a_shortage_has_remedies_that_work(shallow, startup, model, args, code, 
         assert remedy.tested and remedy.command[:2] == ("vllm", "serve")
         after = run(checker, *remedy.command[2:])
         assert (set(after.stages.values()), of_memory(after)) == ({"passed"}, [])
+
+
+def test_a_peak_before_the_cache_is_sized_is_relieved_by_fewer_sequences(shallow, startup):
+    report = run(shallow(OLDEST, card_memory="32GiB"), "qwen35-27b-nvfp4", *MTP, base=startup)
+    assert errors(report) == ["kv-cache-too-small"]
+    assert dict(report.errors[0].remedies[0].flags).keys() == {"max-model-len", "max-num-seqs"}
 
 
 def test_weights_beyond_a_named_card_are_an_error_that_a_split_cures(shallow, startup):

@@ -152,6 +152,7 @@ class MemoryUse:
     is_measured: bool = False  # vLLM sized the cache after warm-up, by what was then free
     compile_bytes: int = 0  # the part of the activations that only a first compilation takes
     most_needed: int = 0  # on the card at any time, inside the budget or not
+    most_in_profiling: int = 0  # before the cache is allocated, so whatever the budget is
     # [length, bytes]: the cache that one request of each length takes, up to max_model_len.
     needs: list[list[int]] = field(default_factory=list)
     max_num_seqs: int = 0

@@ -120,10 +120,11 @@ def _beyond_the_budget(estimate: Estimate, subject: Subject) -> Iterator[codes.S
     if excess <= (0 if use.is_measured else -LEAST_ROOM):
         return
     is_sure = _can_be_sure(subject) and excess > _UNSURE_OF_THE_PEAK + use.all_graph_bytes
-    what = "CUDA graphs and the largest batch" if use.all_graph_bytes else "the largest batch"
+    when = f"with its KV cache{', CUDA graphs' * bool(use.all_graph_bytes)} and the largest batch"
+    if use.most_in_profiling == use.most_needed:
+        when = "while it measures its largest batch and CUDA graphs"
     yield codes.OutOfMemory(
-        f"with its KV cache, {what}, vLLM takes {size(use.most_needed)} "
-        f"of the card's {size(total)}",
+        f"{when}, vLLM takes {size(use.most_needed)} of the card's {size(total)}",
         severity="error" if is_sure else "warning",
         fault="flag",
         effect="crashes",

@@ -216,7 +216,13 @@ class _Search:
 
     def _plan(self, changes: Changes) -> Plan | None:
         subject, concurrency = self._subject, self._goal.concurrency
-        changeable = (LENGTH, SEQUENCES, reliefs.UTILIZATION, *reliefs.FIXED_SIZES)
+        changeable = (
+            LENGTH,
+            SEQUENCES,
+            reliefs.UTILIZATION,
+            reliefs.GRAPH_SIZE,
+            *reliefs.FIXED_SIZES,
+        )
         keep = {name for name in changeable if subject.flags.get(name) is not None}
         keep |= {fit_levers.TENSOR, *([LENGTH] * self._must_reach)}
         settled = reliefs.settle(self._checker, subject, changes, keep)

@@ -6,12 +6,18 @@ from typing import NamedTuple
 from vmend.knowledge.families import TOWER_KEYS
 from vmend.rules.memory import Estimate
 from vmend.rules.subject import Subject
-from vmend.workflows.reliefs import SEQUENCES, UTILIZATION, Changes, highest_utilization
+from vmend.workflows.reliefs import (
+    FEW_SEQUENCES,
+    GRAPH_SIZE,
+    SEQUENCES,
+    UTILIZATION,
+    Changes,
+    highest_utilization,
+)
 
 TENSOR, PIPELINE, DATA = (f"{kind}-parallel-size" for kind in ("tensor", "pipeline", "data"))
 EXPERTS, BATCH, CACHE_DTYPE = "enable-expert-parallel", "max-num-batched-tokens", "kv-cache-dtype"
 _SMALL_BATCHES = (2048, 4096)  # a step must hold one Mamba block, which can exceed the first
-_FEW_SEQUENCES = 32
 
 # What a plan gives up by each flag. `{}` is the flag's value.
 COSTS = {
@@ -20,6 +26,7 @@ COSTS = {
     UTILIZATION: "utilization {}",
     BATCH: "prefill in steps of {}",
     SEQUENCES: "at most {} sequences",
+    GRAPH_SIZE: "CUDA graphs up to {} tokens",
     CACHE_DTYPE: "FP8 cache, less exact",
     "language-model-only": "text only",
     "enforce-eager": "no CUDA graphs, slower",
@@ -70,7 +77,7 @@ def levers(subject: Subject, estimate: Estimate, concurrency: int) -> Iterator[L
     def free(changes: Changes) -> Changes:
         return {name: value for name, value in changes.items() if flags.get(name) is None}
 
-    few = max(concurrency, _FEW_SEQUENCES)
+    few = max(concurrency, FEW_SEQUENCES)
     fewer = free({SEQUENCES: str(few)} if use.max_num_seqs > few else {})
     steps = (free({BATCH: str(n)}) for n in _SMALL_BATCHES if n < use.max_num_batched_tokens)
     if ways := tuple(filter(None, (*({**step, **fewer} for step in steps if step), fewer))):

@@ -10,7 +10,7 @@ from vmend.deployment.words import as_operand
 from vmend.knowledge.cards import GIB, MIB, Card
 from vmend.report import Finding, Remedy, Report, codes
 from vmend.rules.memory import Estimate
-from vmend.rules.shortages import fits_its_length
+from vmend.rules.shortages import LEAST_ROOM, fits_its_length
 from vmend.rules.subject import Subject
 from vmend.workflows.checker import Checker
 from vmend.workflows.trial import Trial
@@ -19,8 +19,9 @@ Changes = dict[str, str | bool | None]
 
 LENGTH, UTILIZATION, SEQUENCES = "max-model-len", "gpu-memory-utilization", "max-num-seqs"
 FIXED_SIZES = ("kv-cache-memory-bytes", "kv-cache-memory", "num-gpu-blocks-override")
+GRAPH_SIZE, FEW_SEQUENCES = "max-cudagraph-capture-size", 32
 _ABOUT_MEMORY = (codes.Shortage, codes.UnifiedMemory)
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 5
 _MOST_SHARDS = 16
 
 
@@ -56,6 +57,10 @@ def settle(
     checker: Checker, subject: Subject, changes: Changes, keep: Collection[str] = ()
 ) -> Settled | None:
     """Rehearse these changes, and relieve each shortage that shows, by flags not in `keep`."""
+    if {SEQUENCES, GRAPH_SIZE, "enforce-eager"}.isdisjoint({*keep, *changes}) and (
+        seen := checker.estimate(subject)
+    ):
+        changes = {**changes, **next(_smaller_profile(seen, subject.card), {})}  # it saves a round
     for _ in range(_MOST_ROUNDS):
         changed = with_flags(subject, changes)
         doing = f"Trying {as_flags(changes)}" if changes else ""
@@ -65,6 +70,8 @@ def settle(
             return Settled(changes, changed, report) if report.memory else None
         reliefs = _reliefs(short, checker.estimate(changed), changed)
         if (more := next((each for each in reliefs if each.keys().isdisjoint(keep)), None)) is None:
+            return None
+        if more.items() <= changes.items():
             return None
         changes = {**changes, **more}
     return None
@@ -105,6 +112,8 @@ def _reliefs(finding: Finding, estimate: Estimate | None, subject: Subject) -> I
     elif isinstance(finding, codes.TooFewMambaBlocks):
         if blocks := finding.blocks * max(estimate.low, 0) // max(estimate.use.kv_bytes, 1):
             yield {SEQUENCES: str(blocks // 8 * 8 or blocks)}
+    elif isinstance(finding, codes.OutOfMemory) and (less := [*_smaller_profile(estimate, card)]):
+        yield from less
     elif estimate.use.is_fixed:
         if isinstance(finding, codes.CacheTooSmall):
             yield from _shorter(estimate, subject)
@@ -119,6 +128,16 @@ def _reliefs(finding: Finding, estimate: Estimate | None, subject: Subject) -> I
         budget = estimate.use.budget_bytes + estimate.lacking(length) + 64 * MIB
         if (enough := math.ceil(budget / card.memory * 100) / 100) <= highest_utilization(card):
             yield {UTILIZATION: f"{enough:g}"}
+
+
+def _smaller_profile(estimate: Estimate, card: Card) -> Iterator[Changes]:
+    """To measure its graphs, vLLM allocates a block of cache for each token of the largest."""
+    use = estimate.use
+    if use.most_in_profiling > card.memory - LEAST_ROOM and use.kv_bytes > 0:
+        if use.max_num_seqs > 1:
+            yield {SEQUENCES: str(min(use.max_num_seqs // 2, FEW_SEQUENCES))}
+        if use.all_graph_bytes:
+            yield {GRAPH_SIZE: str(FEW_SEQUENCES)}
 
 
 def _shorter(estimate: Estimate, subject: Subject) -> Iterator[Changes]:

@@ -62,7 +62,10 @@ class Accounts:
             activations -= graphs
         available += self._run.request.spare_bytes
         self._use = MemoryUse(int(worker.requested_memory), weights, activations, graphs, available)
-        self._use.compile_bytes = self._compile_bytes
+        self._use.compile_bytes, self._use.most_in_profiling = (
+            self._compile_bytes,
+            MEMORY.most_needed,
+        )
         return int(available)
 
     def _after_warm_up(self, measure: Any, **figures: Any) -> int:
