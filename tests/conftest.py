@@ -3,12 +3,14 @@
 import os
 import tarfile
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 import startup_cases
 
 from vmend.rehearsal import warm
+from vmend.rehearsal.protocol import Request
 from vmend.workflows.checker import Checker
 from vmend.workflows.reuse import Reuse
 
@@ -23,6 +25,19 @@ os.environ.update(VMEND_NO_CACHE="1", VMEND_KEEP_WARM="0")
 
 # These watch the processes that a command starts, so each must start its own.
 STARTS_COLD = {"test_cache", "test_limits", "test_packaging", "test_serve_command", "test_warm"}
+# These are about loading. They skip the later stages, which take as long again.
+ENDS_AFTER_FORWARD = {
+    *("test_api_server", "test_architectures", "test_draft_head_precision", "test_every_format"),
+    *("test_faults", "test_fix_on_vllm", "test_heads_on_vllm", "test_releases"),
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def skip_later_stages(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.stem in ENDS_AFTER_FORWARD:
+            patch.setattr("vmend.workflows.rehearsals.Request", partial(Request, serve=False))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -28,6 +28,7 @@ class Request:
     folders: dict[str, str] = field(default_factory=dict)
     rank: int = 0
     fold: bool = True
+    serve: bool = True  # whether to go on after the profiling pass
     spare_bytes: int = 0  # lent to the KV cache, to get past a shortage that is not certain
 
 

@@ -30,7 +30,8 @@ def start_engine(run: Run) -> None:
         profile_run(*args, **kwargs)
         run.finish(Stage.FORWARD)
         Reads.are_past_profiling = True
-        _stop_after_a_failed_load(run)
+        if run.ledger.failures or not run.request.serve:
+            raise StoppedError
         run.enter(Stage.KV_CACHE)
 
     def warm_up(compile_or_warm_up_model: Any) -> Any:
@@ -67,11 +68,6 @@ def _leave_out_connectors(run: Run) -> None:
     if run.config.kv_transfer_config is not None:
         run.config.kv_transfer_config = None
         run.ledger.left_out.append("the KV connector")
-
-
-def _stop_after_a_failed_load(run: Run) -> None:
-    if run.ledger.failures:
-        raise StoppedError
 
 
 def _keep_the_block_pool_small(config: Any) -> None:
