@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import tarfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,7 +28,11 @@ def floor(repeat: int = 3) -> float:
 
 def over_the_floor(rows: Iterable[tuple[str, float, float]]) -> Iterator[Ratio]:
     """Each row is a name, seconds and a target. A floor from a slow minute would flatter them."""
-    before, measured = floor(1), [*rows]
+    print(f"the floor: {(before := floor(1)):.2f} s", file=sys.stderr)
+    measured = []
+    for row in rows:
+        print(f"{row[0]}: {row[1]:.2f} s", file=sys.stderr)
+        measured.append(row)
     least = min(before, floor(1))
     return (Ratio(name, seconds, least, FLOOR, target) for name, seconds, target in measured)
 
