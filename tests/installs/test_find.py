@@ -132,7 +132,7 @@ def test_release_numbers(text, release):
 
 def test_what_a_release_needs():
     assert releases.requirements("0.30.0") == ["vllm==0.30.0", "transformers<5.17"]
-    assert releases.requirements("0.24.0") == ["vllm==0.24.0", "transformers<5.15"]
+    assert releases.requirements("0.24.0") == ["vllm==0.24.0", "transformers<5.14"]
     assert releases.requirements("0.31.0") == ["vllm==0.31.0"]
     mended = [r for r in ("0.26.0", "0.27.0", "0.28.0", "0.29.0") if releases.replacements(r)]
     assert mended == ["0.27.0", "0.28.0"]

@@ -55,7 +55,7 @@ def engines(tmp_path, monkeypatch):
     index = tmp_path / "index"
     publish(index, "vllm", "0.24.0", BLOCKING, ["transformers>=5.5.3"])
     publish(index, "vllm", "0.25.0", requires=["transformers>=6"])
-    publish(index, "transformers", "5.14.1")
+    publish(index, "transformers", "5.13.1")
     publish(index, "transformers", "5.17.0")
     publish(index, "transformers", "5.27.1")
     for name in [name for name in os.environ if name.startswith("UV_")]:
@@ -75,7 +75,7 @@ def folders(engines):
 def test_a_release_is_installed_once_with_a_transformers_that_works(tmp_path):
     engine = find_install("v0.24")
     assert engine.version == "0.24.0"
-    assert (engine.package.parent / "transformers-5.14.1.dist-info").is_dir()
+    assert (engine.package.parent / "transformers-5.13.1.dist-info").is_dir()
     assert find_install(str(engine.python)) == engine  # it still runs after its rename
     shutil.rmtree(tmp_path / "index")
     shutil.rmtree(tmp_path / "uv")
@@ -83,7 +83,7 @@ def test_a_release_is_installed_once_with_a_transformers_that_works(tmp_path):
 
 
 def test_progress_follows_the_downloads(tmp_path, monkeypatch):
-    for name, version in (("vllm", "0.26.0"), ("transformers", "5.14.2")):
+    for name, version in (("vllm", "0.26.0"), ("transformers", "5.13.2")):
         publish(tmp_path / "index", name, version, "#" * (2 << 20))  # uv names only large wheels
     advances = []
 

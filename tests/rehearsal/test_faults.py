@@ -200,4 +200,4 @@ def test_a_transformers_that_this_vllm_cannot_use(oldest, engine, corpus, tmp_pa
     (error,) = check_with(oldest, Deployment(model, env={"PYTHONPATH": str(tmp_path)})).errors
 
     assert (error.code, error.fault) == ("package-incompatible", "environment")
-    assert error.remedies[0].command[-1] == "transformers<5.15"
+    assert error.remedies[0].command[-1] == "transformers<5.14"

@@ -78,7 +78,7 @@ def test_one_lost_rank_leaves_the_load_unknown(case):
         (
             {"kind": "ImportError", "text": "cannot import name 'X' from 'transformers'"},
             "package-incompatible",
-            ["transformers<5.15"],
+            ["transformers<5.14"],
         ),
         ({"kind": "ValueError", "text": "Minimum capability: 100."}, "no-kernel", []),
         ({"kind": "TypeError", "text": "boom"}, "engine-error", []),

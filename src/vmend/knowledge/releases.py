@@ -73,8 +73,8 @@ def replacements(release: str) -> list[str]:
 
 def working_transformers(release: str) -> str | None:
     """A bound on transformers with which every model works. vLLM sets its own from 0.31.0 on."""
-    # 5.15 changed Gemma 4's config, and 5.17 dropped a class that Pixtral and LLaVA import.
-    bounds = {"0.27": "transformers<5.15", "0.31": "transformers<5.17"}
+    # 5.14 reads Gemma 4's config per layer, and 5.17 dropped a class that Pixtral and LLaVA import.
+    bounds = {"0.27": "transformers<5.14", "0.31": "transformers<5.17"}
     return next((bound for before, bound in bounds.items() if _is_before(release, before)), None)
 
 
