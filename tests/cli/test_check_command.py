@@ -187,7 +187,7 @@ def test_a_compose_file_in_the_place_of_the_model(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("flag", "meant"),
-    [("--gpus", "--gpu"), ("--strct", "--strict"), ("--gpu-memory-utilization", None)],
+    [("--gpuu", "--gpu"), ("--strct", "--strict"), ("--gpu-memory-utilization", None)],
 )
 def test_a_misspelled_flag_of_ours_is_pointed_out(corpus, capsys, flag, meant):
     main(["check", "--static", str(corpus / HEALTHY), flag, "1"])
