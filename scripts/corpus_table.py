@@ -17,7 +17,6 @@ from typing import Any
 
 from vmend.deployment import Deployment
 from vmend.knowledge.releases import SUPPORTED
-from vmend.workflows.check import check_with
 from vmend.workflows.checker import Checker
 
 VERDICTS = ("ok", "misloads", "crashes", "unknown")
@@ -29,8 +28,12 @@ Reports = dict[str, dict[str, Any]]  # by the case's name
 def check(corpus: Path, release: str, gpu: str) -> Reports:
     cases = json.loads((DATA / "cases.json").read_text())
     deployments = {c["name"]: Deployment(c["model"], tuple(c["args"]), base=corpus) for c in cases}
-    with Checker(vllm=release, gpu=gpu, deep=True, offer_patches=False) as checker:
-        return {name: check_with(checker, each).to_dict() for name, each in deployments.items()}
+    reports = {}
+    with Checker(vllm=release, gpu=gpu, deep=True) as checker:
+        for name, deployment in deployments.items():
+            with checker.open(deployment) as subject:
+                reports[name] = checker.report(subject).to_dict()  # remedies change no verdict
+    return reports
 
 
 def unfinished(reports: Reports) -> list[str]:

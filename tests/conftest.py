@@ -27,7 +27,7 @@ os.environ.update(VMEND_NO_CACHE="1", VMEND_KEEP_WARM="0")
 STARTS_COLD = {"test_cache", "test_limits", "test_packaging", "test_serve_command", "test_warm"}
 # These are about loading. They skip the later stages, which take as long again.
 ENDS_AFTER_FORWARD = {
-    *("test_api_server", "test_architectures", "test_draft_head_precision", "test_every_format"),
+    *("test_architectures", "test_draft_head_precision", "test_every_format"),
     *("test_faults", "test_fix_on_vllm", "test_heads_on_vllm", "test_releases"),
 }
 

@@ -222,11 +222,15 @@ def test_a_real_model_is_ok_for_under_a_hundredth_of_its_bytes(repo, checker, mo
     def counted(status, headers, commit, body):
         return real_reply(status, headers, commit, (received.append(len(p)) or p for p in body))
 
-    weights = sum(tensor.nbytes for tensor in open_checkpoint(repo).tensors.values())
+    checkpoint = open_checkpoint(repo)
+    weights = sum(tensor.nbytes for tensor in checkpoint.tensors.values())
+    # vLLM loads the tokenizer, which is large beside models this small.
+    names = {"tokenizer.json", "vocab.json", "vocab.txt", "merges.txt"} & {*checkpoint.top_files}
+    tokenizer = sum(len(checkpoint.read_file(name)) for name in names)
     monkeypatch.setattr(hub_client, "Reply", counted)
     report = check_with(checker("0.24.0"), Deployment(repo))
     assert (report.verdict, report.errors) == ("ok", ())
-    assert 0 < sum(received) < 0.01 * weights
+    assert 0 < sum(received) < 0.01 * weights + tokenizer
     print(f"{sum(received) / weights:.2%} of the weights' bytes")
 
 

@@ -153,9 +153,10 @@ def test_an_images_release_is_used_when_it_is_cached(engine, check, corpus, tmp_
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_leaves_no_child_behind(engine, corpus, number):
+def test_a_signal_leaves_no_child_behind(engine, corpus, tmp_path, number):
     process = subprocess.Popen(
         [*VMEND, "check", corpus / HEALTHY, "--vllm", engine("0.24.0").python],
+        env={**os.environ, "VMEND_KEEP_WARM": "0", "XDG_RUNTIME_DIR": str(tmp_path)},
         stderr=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -197,7 +198,7 @@ def test_a_misspelled_flag_of_ours_is_pointed_out(corpus, capsys, flag, meant):
 
 def test_a_flag_of_another_command_is_refused(corpus, capsys):
     flags = {}
-    for command in ("check", "fix", "serve"):
+    for command in ("check", "fit", "fix", "serve"):
         main([command, "--help"])
         listed = re.findall(r"^  -.*?(?=  |$)", capsys.readouterr().out, re.MULTILINE)
         flags[command] = set(re.findall(r"(?<= )--?[a-z-]+", " ".join(listed)))

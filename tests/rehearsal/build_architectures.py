@@ -66,7 +66,9 @@ def tensors_of(model):
     """Names and shapes as `save_pretrained` would write them."""
     tied = set(model.all_tied_weights_keys)
     state = {name: tensor for name, tensor in model.state_dict().items() if name not in tied}
-    return revert_weight_conversion(model, state)
+    # The older transformers saves Nemotron-H's embedding under another name than its makers.
+    saved = revert_weight_conversion(model, state).items()
+    return {name.replace("backbone.embedding.", "backbone.embeddings."): it for name, it in saved}
 
 
 def inline_head(config, tensors):

@@ -185,7 +185,7 @@ def test_pooling_settings_that_vllm_passes_over(oldest, newest, corpus, tmp_path
     (model / "1_Pooling").mkdir()
     write_json(model / "1_Pooling/config.json", {"pooling_mode": "mean"})
 
-    dense, mode = run(oldest, model).errors
+    mode, dense = run(oldest, model).errors
     assert "2_Dense" in dense.message
     assert "`pooling_mode`" in mode.message
     assert [error.message for error in run(newest, model).errors] == [dense.message]

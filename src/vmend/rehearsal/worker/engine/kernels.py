@@ -13,7 +13,9 @@ def chosen_kernels(networks: Iterable[tuple[Any, Model]]) -> list[KernelUse]:
     uses: dict[tuple[str, ...], KernelUse] = {}
     for network, model in networks:
         twins = Counter(model.twins.values())
-        for name, layer in network.named_modules():
+        # The Transformers back end keeps its attention layers outside the network.
+        outside = getattr(network, "attention_instances", {}).values()
+        for name, layer in (*network.named_modules(), *(("", each) for each in outside)):
             if choice := _attention(layer) or _product(layer):
                 use = KernelUse(*choice, role=model.role, example=name)
                 use = uses.setdefault((*choice, model.role), use)

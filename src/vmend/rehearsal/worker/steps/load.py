@@ -1,11 +1,12 @@
 """Build, load and post-process the target and the drafter, in vLLM's own worker."""
 
+from vmend.knowledge.cards import GIB
+from vmend.knowledge.names import layer_number
 from vmend.rehearsal.worker.engine import compiling
 from vmend.rehearsal.worker.engine.executor import is_v1_runner, start_executor
 from vmend.rehearsal.worker.engine.kernels import chosen_kernels
 from vmend.rehearsal.worker.loader.watching import Watcher
 from vmend.rehearsal.worker.memory.card import MEMORY
-from vmend.rehearsal.worker.seams import locate
 from vmend.rehearsal.worker.steps.adapters import load_adapters
 from vmend.rehearsal.worker.steps.run import Run
 from vmend.rehearsal.worker.tensors.devices import CudaOnCpu
@@ -30,9 +31,14 @@ def load(run: Run) -> None:
 
 
 def _count_offloaded_weights(run: Run) -> None:
-    """A pretend tensor is on the CPU already, so moving it there frees nothing by itself."""
-    offloader = locate("get_offloader", "vllm.model_executor.offloader")()
-    offloaded = min(getattr(offloader, "cpu_offload_bytes", 0), run.ledger.weight_bytes - 1)
+    """Our tensors are on the CPU already, so vLLM moves none. It would move whole layers."""
+    if not getattr(run.args, "cpu_offload_gb", 0) or getattr(run.args, "cpu_offload_params", None):
+        return
+    parameters = (each for model in run.ledger.models for each in model.parameters)
+    in_layers = run.ledger.weight_bytes - sum(
+        p.size for p in parameters if not layer_number(p.name)
+    )
+    offloaded = min(int(run.args.cpu_offload_gb * GIB), in_layers)
     if offloaded > 0:
         MEMORY.outside["offloaded"] = -offloaded
         MEMORY.most_needed = 0
