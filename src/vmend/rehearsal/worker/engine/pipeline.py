@@ -1,8 +1,8 @@
-"""One stage of a pipeline, without its neighbours."""
+"""One stage of a pipeline, or one data-parallel replica, without its neighbours."""
 
 from typing import Any
 
-from vmend.rehearsal.worker.seams import answer, locate, module, wrap
+from vmend.rehearsal.worker.seams import after_import, answer, locate, module, wrap
 
 
 def connect_pipeline(runner: Any) -> None:
@@ -23,3 +23,17 @@ def connect_pipeline(runner: Any) -> None:
 
     group.irecv_tensor_dict = receive
     answer(group, isend_tensor_dict=[], send_tensor_dict=None)
+
+
+def agree_with_replicas() -> None:
+    """Replicas exchange their batch sizes, one column each. The others get this one's."""
+
+    def exchange(run_all_reduce: Any, *args: Any, **kwargs: Any) -> Any:
+        columns = run_all_reduce(*args, **kwargs)
+        return columns.amax(dim=1, keepdim=True).expand_as(columns).contiguous()
+
+    def hook(home: Any) -> None:
+        if hasattr(home, "_run_ar"):
+            wrap(home, "_run_ar", exchange)
+
+    after_import("vllm.v1.worker.dp_utils", hook)

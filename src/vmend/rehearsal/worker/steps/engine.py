@@ -8,7 +8,7 @@ from typing import Any
 from vmend.rehearsal.worker import blame
 from vmend.rehearsal.worker.blame import Reads
 from vmend.rehearsal.worker.engine.graphs import Graphs
-from vmend.rehearsal.worker.engine.pipeline import connect_pipeline
+from vmend.rehearsal.worker.engine.pipeline import agree_with_replicas, connect_pipeline
 from vmend.rehearsal.worker.seams import locate, module, returning, wrap
 from vmend.rehearsal.worker.steps.accounts import Accounts
 from vmend.rehearsal.worker.steps.run import Run, StoppedError
@@ -23,6 +23,7 @@ def start_engine(run: Run) -> None:
     accounts = Accounts(run, Graphs(runner))
     _pass_over_our_limits(run, runner)
     connect_pipeline(runner)
+    agree_with_replicas()
     _leave_out_connectors(run)
 
     def profile(profile_run: Any, *args: Any, **kwargs: Any) -> None:
