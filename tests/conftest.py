@@ -24,7 +24,14 @@ os.environ.update(VMEND_NO_CACHE="1", VMEND_KEEP_WARM="0")
 
 
 # These watch the processes that a command starts, so each must start its own.
-STARTS_COLD = {"test_cache", "test_limits", "test_packaging", "test_serve_command", "test_warm"}
+STARTS_COLD = {
+    "test_install",
+    "test_cache",
+    "test_limits",
+    "test_packaging",
+    "test_serve_command",
+    "test_warm",
+}
 # These are about loading. They skip the later stages, which take as long again.
 ENDS_AFTER_FORWARD = {
     *("test_architectures", "test_draft_head_precision", "test_every_format"),

@@ -136,7 +136,8 @@ def test_an_interrupted_install_leaves_no_engine(engines, tmp_path, number):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    assert releases.SIZE in next(line for line in process.stderr if "Installing" in line)
+    assert releases.SIZE in next(line for line in process.stderr if "on disk" in line)
+    assert releases.DURATION in next(process.stderr)
     child = int((tmp_path / "pipe").read_text())
     process.send_signal(number)
     assert "Traceback" not in process.communicate()[1]

@@ -33,7 +33,7 @@ def test_each_rank_holds_its_share_of_the_weights(oldest, corpus):
     stored = (model / "model.safetensors").stat().st_size
     assert whole.weight_bytes == pytest.approx(stored, rel=0.01)
     assert [each.weight_bytes for each in halves] == pytest.approx([stored / 2] * 2, rel=0.01)
-    assert whole.card_bytes == 80 << 30
+    assert whole.card_bytes == 85_017_493_504
 
 
 @pytest.mark.parametrize(

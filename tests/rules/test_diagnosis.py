@@ -113,4 +113,4 @@ def test_ranks_that_were_not_rehearsed_are_like_the_first_of_their_stage(case):
     diagnosis = diagnose(ledgers, [], case)
 
     assert [rank.weight_bytes for rank in diagnosis.ranks] == [10, 10, 10, 11, *[30 << 30] * 3, 21]
-    assert [(f.code, f.severity) for f in diagnosis.findings] == [("too-big-for-card", "warning")]
+    assert [(f.code, f.severity) for f in diagnosis.findings] == [("too-big-for-card", "error")]

@@ -29,7 +29,7 @@ def plan(corpus, engine):
             def import_ahead(self, *what):
                 pass
 
-            def _observe(self, subject, doing):
+            def _observe(self, subject, doing, lend):
                 choose.checks.append(subject.patches[len(given) :])
                 return Report(model, stages, tuple(outcome(subject.patches)))
 
