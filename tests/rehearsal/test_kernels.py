@@ -70,3 +70,9 @@ def test_machete_refuses_float32(shallow, corpus, release):
     report = run(shallow(release), model, "--dtype", "float32", base=corpus)
     assert errors(report) == ["no-kernel"]
     assert [remedy.flags for remedy in report.errors[0].remedies] == [(("dtype", None),)]
+
+
+def test_a_kernel_that_compiles_with_options_runs(shallow, corpus):
+    """FlashInfer's prefill for Gated DeltaNet, which only a long prompt reaches."""
+    report = run(shallow(NEWEST), "qwen35-modelopt0.45-nvfp4", base=corpus)
+    assert set(report.stages.values()) == {"passed"}

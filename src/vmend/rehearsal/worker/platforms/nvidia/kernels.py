@@ -21,7 +21,7 @@ def install(card: Card) -> None:
     # With no kernel to time, tuning only repeats the profiling pass, and lists every package.
     warm_up = "vllm.model_executor.warmup.kernel_warmup"
     after_import(warm_up, lambda home: answer(home, flashinfer_autotune=None))
-    after_import("cutlass.cute", lambda cute: answer(cute, compile=returning(None)))
+    after_import("cutlass.cute", lambda cute: setattr(cute, "compile", _NoCompiler()))
     after_import("deep_gemm", _deep_gemm)
     after_import("vllm.third_party.deep_gemm", _deep_gemm)
 
@@ -56,6 +56,16 @@ class _NoKernels:
         return returning(None)
 
     __getitem__ = __getattr__
+
+
+class _NoCompiler:
+    """CuTe's `compile`, which also takes options, as in `compile[options](kernel)`."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Callable[..., None]:
+        return returning(None)
+
+    def __getitem__(self, options: Any) -> "_NoCompiler":
+        return self
 
 
 def _flashinfer(core: Any) -> None:
