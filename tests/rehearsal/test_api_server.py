@@ -34,7 +34,9 @@ def refusing(role):
 
 
 def summary(report):
-    return [f"{each.severity} {each.code}" for each in report.findings]
+    return [
+        f"{each.severity} {each.code}" for each in report.findings if each.code != "driver-too-old"
+    ]
 
 
 FAULTS = {

@@ -43,7 +43,9 @@ def run(mode: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
             with CudaOnCpu(), mode(), opaque() if op.namespace == "vllm" else nullcontext():
                 return _PYTHON_BODIES[op.name()](*args, **kwargs)
         except Exception as error:
-            if not blame.is_ours(error):
+            # A call that was cut short may have left state behind, which the next one asserts on.
+            is_a_sequel = op.name() in CUT_SHORT and isinstance(error, AssertionError)
+            if not is_a_sequel and not blame.is_ours(error):
                 raise
             CUT_SHORT.add(op.name())
     if not op._schema.returns:
