@@ -81,7 +81,7 @@ def test_weights_beyond_a_named_card_are_an_error_that_a_split_cures(shallow, st
 
 
 def test_offloaded_weights_are_no_error(shallow, startup):
-    args = (EAGER, "--cpu-offload-gb", "8", "--max-model-len", "2048")
+    args = (EAGER, "--cpu-offload-gb", "8", "--max-model-len", "2048", UTILIZATION, "0.85")
     report = run(shallow(OLDEST, card_memory="12GiB"), "llama-8b", *args, base=startup)
     assert (report.verdict, of_memory(report)) == ("ok", [])
     assert report.memory.weight_bytes < 8 << 30

@@ -72,7 +72,8 @@ def test_a_fault_that_another_hid_gets_its_patch_too(plan):
 
 
 def test_a_run_time_fault_is_patched_without_a_rehearsal(plan):
-    made = plan(lambda on: [], speculative={**MTP, "disable_padded_drafter_batch": True})
+    unpadded = {**MTP, "disable_padded_drafter_batch": True}
+    made = plan(lambda on: [], speculative=unpadded, stages={**PASSED, "request": "unknown"})
     assert chosen(made) == [(MASK, "runtime-fault")]
 
 

@@ -15,6 +15,7 @@ _OWNERS = {
     **dict.fromkeys(("--static", "--strict", "--verbose", "--batch", "--compose"), ("check",)),
     **dict.fromkeys(("-o", "--out", "--head-from", "--lossy", "--copy"), ("fix",)),
     "--force": ("serve",),
+    "--dry-run": ("check", "fix", "serve"),
     "--require": ("check",),
     **dict.fromkeys(("--gpus", "--context", "--concurrency"), ("fit",)),
     **dict.fromkeys(("--card-memory", "--driver"), ("check", "fit", "serve")),

@@ -26,11 +26,12 @@ def connect_pipeline(runner: Any) -> None:
 
 
 def agree_with_replicas() -> None:
-    """Replicas exchange their batch sizes, one column each. The others get this one's."""
+    """Each replica sends a column, which ends with its CUDA graph mode. All get this one's."""
 
     def exchange(run_all_reduce: Any, *args: Any, **kwargs: Any) -> Any:
         columns = run_all_reduce(*args, **kwargs)
-        return columns.amax(dim=1, keepdim=True).expand_as(columns).contiguous()
+        columns[-1] = columns[-1].max()
+        return columns
 
     def hook(home: Any) -> None:
         if hasattr(home, "_run_ar"):
