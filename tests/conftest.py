@@ -34,7 +34,7 @@ STARTS_COLD = {
 }
 # These are about loading. They skip the later stages, which take as long again.
 ENDS_AFTER_FORWARD = {
-    *("test_architectures", "test_draft_head_precision", "test_every_format"),
+    *("test_architectures", "test_corpus", "test_draft_head_precision", "test_every_format"),
     *("test_faults", "test_fix_on_vllm", "test_heads_on_vllm", "test_releases"),
 }
 
@@ -80,7 +80,9 @@ def pytest_collection_finish(session):
 
     wanted = any(item.get_closest_marker("vllm") for item in session.items)
     if wanted and not session.config.option.collectonly:
-        for release in ("0.24.0", "0.35.0"):
+        # Two workers start with different releases, so that neither waits for the other's lock.
+        step = -1 if os.environ.get("PYTEST_XDIST_WORKER") == "gw1" else 1
+        for release in ("0.24.0", "0.35.0")[::step]:
             find_install(release)
 
 
