@@ -93,4 +93,5 @@ def test_a_fork_that_the_patch_does_not_fit_is_still_warned_of(corpus, tmp_path)
     runner.parent.mkdir(parents=True)
     runner.write_text("gather(shift_computed_tokens=1)\n")
     [warning] = warnings(corpus / "qwen35-base-bf16", Install(tmp_path, tmp_path / "vllm", "1"))
-    assert [(remedy.kind, remedy.patch) for remedy in warning.remedies] == [("upgrade", None)]
+    assert not warning.remedies
+    assert f"the patch {ENTRY} does not fit" in warning.notes[-1]

@@ -78,17 +78,14 @@ def runtime_faults(subject: Subject, report: Report) -> Iterator[Typed]:
 
 def _warning(name: str, message: str, *, fits: bool) -> Typed:
     remedy = Remedy("patch", f"serve with the patch {name}, as `vmend serve` does", patch=name)
-    if not fits:
-        why = f"the patch {name} does not fit this vLLM; `vmend patch status {name}` says why"
-        remedy = Remedy("upgrade", why)
+    basis = "no such request was rehearsed: this follows from the flags, the model and vLLM's code"
+    misfit = f"the patch {name} does not fit this vLLM; `vmend patch status {name}` says why"
     return codes.RuntimeFault(
         message,
         severity="warning",
-        remedies=(remedy,),
+        remedies=(remedy,) if fits else (),
         fault="vllm",
         effect="crashes",
         role="drafter",
-        notes=(
-            "no such request was rehearsed: this follows from the flags, the model and vLLM's code",
-        ),
+        notes=(basis,) if fits else (basis, misfit),
     )
