@@ -22,6 +22,13 @@ def test_blackwell_runs_nvfp4_natively(shallow, corpus, release, model):
     assert findings(report, "slow-kernel") == []
 
 
+@pytest.mark.parametrize("release", [OLDEST, NEWEST])
+def test_blackwell_has_the_attention_kernels_for_an_fp8_cache(shallow, corpus, release):
+    flags = "--kv-cache-dtype", "fp8", "--enforce-eager"
+    report = run(shallow(release, "b200"), "llama-modelopt0.49-fp8", *flags, base=corpus)
+    assert set(report.stages.values()) == {"passed"}
+
+
 def test_a_weight_only_kernel_is_expected_on_hopper(shallow, corpus):
     report = run(shallow(OLDEST), *NVFP4, base=corpus)
     assert [name for name in report.kernels.linear if "Marlin" in name]

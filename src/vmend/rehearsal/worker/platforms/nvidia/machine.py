@@ -20,6 +20,8 @@ def install(card: Card, vllm_folder: str, scratch: str) -> None:
         FLASHINFER_WORKSPACE_BASE=os.path.join(scratch, "flashinfer"),
         FLASHINFER_DISABLE_JIT="1",
         FLASHINFER_NO_DOWNLOAD="1",
+        # As in vLLM's image. Without them or a network, vLLM gives up TRT-LLM's attention.
+        VLLM_HAS_FLASHINFER_CUBIN="1",
         VLLM_ALLREDUCE_USE_FLASHINFER="0",
     )
     # Hide every card from native code. vLLM reads `os.environ`, and sees all the pretend ones.
