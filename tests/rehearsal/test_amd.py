@@ -81,7 +81,30 @@ def test_a_quark_drafter_crashes_and_the_patch_cures_it(checker, corpus):
     assert_healthy(trial.after)
 
 
-@pytest.mark.parametrize("model", ["llama-base-bf16", "qwen3moe-quark0.13-mxfp4"])
-def test_with_aiter(checker, corpus, model):
-    deployment = Deployment(str(corpus / model), EAGER, {"VLLM_ROCM_USE_AITER": "1"})
-    assert_healthy(check_with(checker(NEWEST, "mi355x"), deployment))
+@pytest.mark.parametrize("release", [OLDEST, NEWEST])
+@pytest.mark.parametrize(
+    "model", ["qwen35-base-bf16", "qwen3moe-quark0.13-mxfp4", "deepseek-mla-6b"]
+)
+def test_with_aiter(shallow, startup, model, release):
+    deployment = Deployment(str(startup / model), EAGER, {"VLLM_ROCM_USE_AITER": "1"})
+    report = check_with(shallow(release, "mi355x"), deployment)
+    assert set(report.stages.values()) == {"passed"}
+    assert_healthy(report)
+
+
+@pytest.mark.parametrize(
+    ("operator", "verdict", "stage"),
+    [("_rocm_C.of_a_later_release", "ok", "unknown"), ("_C.marlin_gemm", "crashes", "failed")],
+)
+def test_an_absent_operator_is_an_error_only_if_rocm_lacks_it(
+    checker, corpus, tmp_path, operator, verdict, stage
+):
+    line = "        hidden_states = self.mlp(hidden_states)"
+    (patch := tmp_path / "operator.patch").write_text(
+        "--- a/vllm/model_executor/models/llama.py\n+++ b/vllm/model_executor/models/llama.py\n"
+        f"@@ -1 +1,2 @@\n+        torch.ops.{operator}\n {line}\n"
+    )
+    amd = checker(OLDEST, "mi300x")
+    with amd.open(Deployment(str(corpus / "llama-base-bf16"), EAGER)) as subject:
+        report = amd.report(replace(subject, patches=(str(patch),)))
+    assert (report.verdict, report.stages["forward"]) == (verdict, stage)

@@ -8,7 +8,7 @@ import torch
 from vmend.knowledge.cards import Card
 from vmend.rehearsal.worker.platforms.amd.queries import add_module, warp_size
 from vmend.rehearsal.worker.platforms.nvidia.queries import Pretend
-from vmend.rehearsal.worker.seams import answer, returning, wrap
+from vmend.rehearsal.worker.seams import UnrehearsableError, answer, returning, wrap
 
 # These are written in NVIDIA's assembly, and no ROCm build has them.
 _CUDA_ONLY = re.compile(r"_(moe_)?C::.*(marlin|machete|cutlass|allspark)")
@@ -51,9 +51,20 @@ def _unless_ours(register_fake: Any, name: Any, *args: Any, **kwargs: Any) -> An
     return register_fake(name, *args, **kwargs)
 
 
+class _NoSuchOperatorError(UnrehearsableError, AttributeError):
+    """Also an AttributeError, since vLLM asks with `hasattr`."""
+
+
 def hide_cuda_kernels() -> None:
+    """Any other operator that is absent here may well be in a ROCm build, or in its packages."""
+
     def find(get_packet: Any, name: str, *rest: Any) -> Any:
-        return (None, None) if _CUDA_ONLY.match(name) else get_packet(name, *rest)
+        if _CUDA_ONLY.match(name):
+            return None, None
+        packet = get_packet(name, *rest)
+        if packet[0] is None:
+            raise _NoSuchOperatorError(f"the operator {name} of the ROCm image has no stand-in")
+        return packet
 
     wrap(torch._ops, "_get_packet", find)
 

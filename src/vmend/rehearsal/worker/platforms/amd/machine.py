@@ -13,6 +13,7 @@ _STEERED_BY_AITER = (
     "vllm._aiter_ops",
     "vllm.model_executor.kernels.linear.scaled_mm.aiter",
     "vllm.model_executor.kernels.linear.mxfp4.aiter",
+    "vllm.v1.attention.backends.mla.rocm_aiter_mla",
 )
 NEEDS_HARDWARE = (*_PACKAGES, *_STEERED_BY_AITER)
 OFTEN_IMPORTED = ("vllm._aiter_ops",)

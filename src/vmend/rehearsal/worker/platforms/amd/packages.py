@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from vmend.rehearsal.worker.seams import UnrehearsableError, after_import, returning
+from vmend.rehearsal.worker.seams import UnrehearsableError, after_import, answer, returning
 
 _HIP_VERSION = "7.2.0"
 _IN_THE_IMAGE = ("aiter", "flash_attn", "quark", "conch")
@@ -26,12 +26,55 @@ def _attend(*args: Any, **kwargs: Any) -> Any:
     )
 
 
+def _like_the_first(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    return torch.empty_like(tensor)
+
+
+def _sample(probabilities: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    return probabilities.new_zeros(probabilities.shape[0], dtype=torch.int32)
+
+
+def _delta_rule(*, v: torch.Tensor, initial_state: torch.Tensor, **kwargs: Any) -> Any:
+    return torch.empty_like(v), torch.empty_like(initial_state)
+
+
+def _batched_product(x: torch.Tensor, weight: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    if (out := kwargs.get("YQ", kwargs.get("y"))) is not None:
+        return out
+    batches, columns = weight.shape[:2]
+    rows = x.shape[0 if kwargs.get("transpose_bm_in") else 1]
+    shape = (rows, batches, columns) if kwargs.get("transpose_bm") else (batches, rows, columns)
+    return x.new_empty(shape, dtype=kwargs.get("dtype"))
+
+
+def _to_mxfp4(x: torch.Tensor, *args: Any, **kwargs: Any) -> tuple[torch.Tensor, ...]:
+    """Two values in a byte, and a scale for every 32."""
+    rows, columns = x.shape
+    return tuple(x.new_empty((rows, columns // each), dtype=torch.uint8) for each in (2, 32))
+
+
+# The size and dtype of each of its buffers. The true sizes follow from the batch.
+_MLA_SCHEDULE = [(size, torch.int32) for size in (2, 2, (1, 8), 2, (1, 2), 1)]
+# Those that AITER registers with torch.
+_OPERATORS = {
+    **dict.fromkeys(("top_k_top_p_sampling_from_probs", "top_p_sampling_from_probs"), _sample),
+    "top_k_renorm_probs": _like_the_first,
+    "paged_attention_v1": returning(None),
+}
 # By the end of a function's full name. Most other calls are inside an operator of vLLM's, whose
 # shape rule the rehearsal falls back on.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     r"\.(shuffle_weight|shuffle_scale|e8m0_shuffle)\w*": lambda tensor, *args, **kwargs: tensor,
     r"\.flash_attn_varlen_func": _attend,
+    r"\.apply_rotary": _like_the_first,
     r"\.unified_attention": returning(None),
+    r"\.chunk_gated_delta_rule_opt_vk": _delta_rule,
+    r"\.gdn_prepare_flydsl_supported": returning(True),
+    r"\.batched_gemm_a\w+": _batched_product,
+    r"\.dynamic_mxfp4_quant": _to_mxfp4,
+    r"\.d_dtypes\.get": lambda name, default: default,  # only AITER's own functions read it
+    r"\.get_(mla|ps)_metadata_info_v1": returning(_MLA_SCHEDULE),
+    r"\.get_(mla|ps)_metadata_v1": returning(None),
     # AITER's tables of tuned kernels are not at hand, so no shape has one.
     r"\.get_gemm_config": returning(({}, False)),
     r"\.(get_GEMM_config\w*|get_\w+_bpreshuffle_config|lookup_\w+_config)": returning(None),
@@ -79,7 +122,14 @@ class _Finder:
 def pretend_rocm_image() -> None:
     torch.version.hip, torch.version.cuda = _HIP_VERSION, None
     sys.modules.update(dict.fromkeys(_NOT_IN_THE_IMAGE))  # type: ignore[arg-type]
+    vars(torch.ops.aiter).update(_OPERATORS)
     sys.meta_path.insert(0, _Finder())  # a CUDA build of the same name would not do
+    after_import("vllm._aiter_ops", _skip_kernel_schedules)
+
+
+def _skip_kernel_schedules(ops: ModuleType) -> None:
+    """vLLM only passes such a schedule from one function of AITER's to another."""
+    answer(ops.rocm_aiter_ops, build_gdn_flydsl_prefill_metadata=object())
 
 
 def forbid_compiling() -> None:
