@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from rehearsing import NEWEST, OLDEST, errors, run
+from rehearsing import MTP, NEWEST, OLDEST, errors, run
 
 NVFP4 = ("llama-modelopt0.45-nvfp4", "--enforce-eager")
 
@@ -26,6 +26,13 @@ def test_blackwell_runs_nvfp4_natively(shallow, corpus, release, model):
 def test_blackwell_has_the_attention_kernels_for_an_fp8_cache(shallow, corpus, release):
     flags = "--kv-cache-dtype", "fp8", "--enforce-eager"
     report = run(shallow(release, "b200"), "llama-modelopt0.49-fp8", *flags, base=corpus)
+    assert set(report.stages.values()) == {"passed"}
+
+
+def test_flashinfer_plans_a_step_with_drafts_from_true_lengths(shallow, corpus):
+    flags = "--kv-cache-dtype", "fp8", "--enforce-eager", "--max-num-seqs", "8", *MTP
+    report = run(shallow(NEWEST, "rtx-4090"), "qwen35-base-bf16", *flags, base=corpus)
+    assert "FLASHINFER" in report.kernels.attention and report.model_runner == "V2"
     assert set(report.stages.values()) == {"passed"}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from vmend.rehearsal.worker.blame import Reads
-from vmend.rehearsal.worker.seams import locate
+from vmend.rehearsal.worker.seams import locate, wrap
 
 TOKEN = 1
 
@@ -20,6 +20,20 @@ def start_executor(config: Any, rank: int) -> Any:
 
 def is_v1_runner(runner: Any) -> bool:
     return bool(type(runner).__module__ == "vllm.v1.worker.gpu_model_runner")
+
+
+def fill_in_lengths(runner: Any) -> None:
+    """The V2 runner has a kernel write each request's length, which FlashInfer's plan reads."""
+
+    def prepare(prepare_inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        batch = prepare_inputs(*args, **kwargs)
+        if (on_the_host := getattr(batch, "seq_lens_cpu_upper_bound", None)) is not None:
+            count = batch.num_reqs
+            batch.seq_lens[:count].copy_(on_the_host[:count])
+        return batch
+
+    if not is_v1_runner(runner):
+        wrap(runner, "prepare_inputs", prepare)
 
 
 def _take_place(config: Any, rank: int) -> int:

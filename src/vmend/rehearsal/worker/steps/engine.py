@@ -7,6 +7,7 @@ from typing import Any
 
 from vmend.rehearsal.worker import blame
 from vmend.rehearsal.worker.blame import Reads
+from vmend.rehearsal.worker.engine.executor import fill_in_lengths
 from vmend.rehearsal.worker.engine.graphs import Graphs
 from vmend.rehearsal.worker.engine.pipeline import agree_with_replicas, connect_pipeline
 from vmend.rehearsal.worker.seams import locate, module, returning, wrap
@@ -22,6 +23,7 @@ def start_engine(run: Run) -> None:
     worker, runner = run.worker, run.worker.model_runner
     accounts = Accounts(run, Graphs(runner))
     _pass_over_our_limits(run, runner)
+    fill_in_lengths(runner)
     connect_pipeline(runner)
     agree_with_replicas()
     _leave_out_connectors(run)
