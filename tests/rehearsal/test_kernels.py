@@ -36,6 +36,13 @@ def test_flashinfer_plans_a_step_with_drafts_from_true_lengths(shallow, corpus):
     assert set(report.stages.values()) == {"passed"}
 
 
+@pytest.mark.parametrize("gpu", ["b200", "rtx-4090"])
+def test_kernels_that_are_compiled_ahead_fail_nothing(shallow, startup, gpu):
+    flags = "--kv-cache-dtype", "fp8", "--max-num-seqs", "8", "--max-model-len", "4096"
+    report = run(shallow(NEWEST, gpu), "deepseek-mla-6b", *flags, base=startup)
+    assert set(report.stages.values()) == {"passed"}
+
+
 def test_a_weight_only_kernel_is_expected_on_hopper(shallow, corpus):
     report = run(shallow(OLDEST), *NVFP4, base=corpus)
     assert [name for name in report.kernels.linear if "Marlin" in name]

@@ -16,7 +16,7 @@ from vmend.report import Stage
 # These packages raise only for lack of a GPU, a compiler or a network. The vendor adds its own.
 NEEDS_HARDWARE = [
     *("torch.cuda", "torch.accelerator", "torch.distributed", "torch._inductor"),
-    *("triton", "triton_kernels", "huggingface_hub.file_download"),
+    *("torch._subclasses.fake_tensor", "triton", "triton_kernels", "huggingface_hub.file_download"),
     *("vllm.third_party", "vllm.distributed.device_communicators", "vllm.device_allocator"),
 ]
 # The rehearsal has no network, and its driver is a stub.

@@ -10,7 +10,7 @@ from vmend.rehearsal.worker.blame import Reads
 from vmend.rehearsal.worker.engine.executor import fill_in_lengths
 from vmend.rehearsal.worker.engine.graphs import Graphs
 from vmend.rehearsal.worker.engine.pipeline import agree_with_replicas, connect_pipeline
-from vmend.rehearsal.worker.seams import locate, module, returning, wrap
+from vmend.rehearsal.worker.seams import answer, locate, module, returning, wrap
 from vmend.rehearsal.worker.steps.accounts import Accounts
 from vmend.rehearsal.worker.steps.run import Run, StoppedError
 from vmend.report import Stage
@@ -23,6 +23,8 @@ def start_engine(run: Run) -> None:
     worker, runner = run.worker, run.worker.model_runner
     accounts = Accounts(run, Graphs(runner))
     _pass_over_our_limits(run, runner)
+    # It only compiles kernels, from torch's own fake tensors, which do not mix with hollow ones.
+    answer(getattr(runner, "jit_warmup_registry", None), warmup=None)
     fill_in_lengths(runner)
     connect_pipeline(runner)
     agree_with_replicas()
