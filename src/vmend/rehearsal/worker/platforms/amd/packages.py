@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
@@ -76,6 +76,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     r"\.get_(mla|ps)_metadata_info_v1": returning(_MLA_SCHEDULE),
     r"\.get_(mla|ps)_metadata_v1": returning(None),
     # AITER's tables of tuned kernels are not at hand, so no shape has one.
+    r"\.get_mla_decode_shape_support": returning(SimpleNamespace(native=False)),
     r"\.get_gemm_config": returning(({}, False)),
     r"\.(get_GEMM_config\w*|get_\w+_bpreshuffle_config|lookup_\w+_config)": returning(None),
 }
