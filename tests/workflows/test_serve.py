@@ -26,8 +26,8 @@ def plan(corpus, engine):
 
     def choose(outcome, model="qwen35-base-bf16", speculative=MTP, stages=PASSED, given=()):
         class Scripted(Checker):
-            def import_ahead(self, *what):
-                pass
+            def import_ahead(self, deployment, patches=()):
+                choose.imports.append((tuple(patches), len(choose.checks)))
 
             def _observe(self, subject, doing, lend):
                 choose.checks.append(subject.patches[len(given) :])
@@ -37,7 +37,7 @@ def plan(corpus, engine):
         with Scripted(vllm=str(engine("0.24.0").python), patches=given) as checker:
             return plan_serving(checker, Deployment(model, flags, base=corpus))
 
-    choose.checks = []
+    choose.checks, choose.imports = [], []
     return choose
 
 
@@ -47,7 +47,12 @@ def chosen(plan):
 
 def test_a_healthy_model_gets_one_rehearsal_and_no_patch(plan):
     assert chosen(plan(lambda on: [])) == []
-    assert plan.checks == [()]
+    assert (plan.checks, plan.imports) == ([()], [((), 0)])
+
+
+def test_a_patch_that_the_files_call_for_is_imported_before_the_first_rehearsal(plan):
+    plan(lambda on: [] if HEAD in on else [MISMATCH], model="bf16-head-on-fp8")
+    assert plan.imports == [((), 0), ((HEAD,), 0)]
 
 
 def test_a_patch_is_kept_for_what_it_cured(plan):

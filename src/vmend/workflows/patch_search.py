@@ -1,9 +1,11 @@
 """Find the fewest catalogue patches that cure a deployment's errors."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from vmend.catalog.entries import applicable, candidates
+from vmend.errors import RefusedError
 from vmend.report import Finding, Report, Stage
 from vmend.rules.subject import Subject
 from vmend.wording import agree
@@ -18,6 +20,19 @@ def with_patches(subject: Subject, names: Iterable[str]) -> Subject:
 def worth_trying(subject: Subject, findings: Sequence[Finding]) -> list[str]:
     """The entries that may cure one of these findings, and that fit the subject's vLLM."""
     return applicable(candidates(findings, subject), subject)
+
+
+def import_likely_patches(checker: Checker, subject: Subject) -> None:
+    """Start importing the patched vLLM now: the file findings tell which patches will be tried."""
+    head = subject.target.head if subject.flags.uses_head else None
+    # The file rules count a head as part of the target, and the rehearsal as the drafter.
+    findings = [
+        replace(each, role="drafter") if head and any(map(head.owns, each.tensors)) else each
+        for each in checker.file_findings(subject)
+    ]
+    if likely := worth_trying(subject, findings):
+        with suppress(RefusedError):
+            checker.import_ahead(subject.deployment, likely)
 
 
 def search_patches(checker: Checker, subject: Subject) -> dict[str, Trial]:

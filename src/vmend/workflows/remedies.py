@@ -2,29 +2,30 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from vmend.catalog.entries import runtime_faults
 from vmend.deployment import Deployment
 from vmend.deployment.words import as_operand
-from vmend.errors import RefusedError
 from vmend.report import Finding, Remedy, Stage, codes
 from vmend.report.finding import stage_of
 from vmend.rules.subject import Subject
 from vmend.workflows.causes import find_causes
 from vmend.workflows.checker import Checker
-from vmend.workflows.patch_search import search_patches, with_patches, worth_trying
+from vmend.workflows.patch_search import (
+    import_likely_patches,
+    search_patches,
+    with_patches,
+    worth_trying,
+)
 from vmend.workflows.trial import Trial
 
 
 def with_causes_and_cures(
     checker: Checker, subject: Subject, *, offer_patches: bool
 ) -> list[Finding]:
-    if offer_patches and (likely := worth_trying(subject, checker.file_findings(subject))):
-        # Start importing the patched vLLM now: the file findings tell which patches will be tried.
-        with suppress(RefusedError):
-            checker.import_ahead(subject.deployment, likely)
+    if offer_patches:
+        import_likely_patches(checker, subject)
     findings = [with_flags_tried(checker, subject, f) for f in find_causes(checker, subject)]
     if offer_patches:
         findings = _with_patches_offered(checker, subject, findings)

@@ -12,7 +12,12 @@ from vmend.report.stage import FIRST_STAGES
 from vmend.rules.subject import Subject
 from vmend.workflows.check import check_subject
 from vmend.workflows.checker import Checker
-from vmend.workflows.patch_search import is_unrehearsed, search_patches, with_patches
+from vmend.workflows.patch_search import (
+    import_likely_patches,
+    is_unrehearsed,
+    search_patches,
+    with_patches,
+)
 from vmend.workflows.trial import Trial
 
 
@@ -45,7 +50,10 @@ def plan_serving(checker: Checker, deployment: Deployment) -> Plan:
         asked = load_patches(subject.patches)
         choices = [Choice(patch.name, "user", "asked for with --patch") for patch in asked]
 
-        proven = search_patches(checker, subject) if checker.can_rehearse(subject) else {}
+        proven = {}
+        if checker.can_rehearse(subject):
+            import_likely_patches(checker, subject)
+            proven = search_patches(checker, subject)
         choices += [
             Choice(name, "rehearsal", deployment.command.hide(_cured(trial)))
             for name, trial in proven.items()

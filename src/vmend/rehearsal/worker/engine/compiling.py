@@ -8,6 +8,8 @@ import itertools
 from contextlib import ExitStack
 from typing import Any
 
+import torch
+
 from vmend.rehearsal.worker.memory.card import MEMORY
 from vmend.rehearsal.worker.seams import answer, locate, module, wrap
 from vmend.rehearsal.worker.tensors.placing import as_one_kernel
@@ -24,6 +26,8 @@ def install() -> None:
     wrap(locate("IrOp", "vllm.ir.op"), "_inner_call", as_one_kernel)
     inductor = module("vllm.compilation.compiler_interface")
     answer(inductor, trigger_inductor_lazy_init=None)  # it only imports, for seconds
+    # Each custom op would copy all of Inductor's settings, for a compilation that never runs.
+    answer(getattr(torch, "_TorchCompileInductorWrapper", None), apply_options=None)
 
 
 def _fused_if_native(forward: Any, op: Any, *args: Any, **kwargs: Any) -> Any:

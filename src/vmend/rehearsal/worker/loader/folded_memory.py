@@ -70,14 +70,16 @@ def _tensors_of(holder: Any, depth: int) -> Iterator[torch.Tensor]:
         if isinstance(value, torch.Tensor):
             yield value
         elif isinstance(value, dict | list | tuple):
-            yield from tensors_in(value)
-        elif depth and _is_a_helper(value):
+            if value:  # most are a module's empty tables of hooks
+                yield from tensors_in(value)
+        elif depth and _is_a_helper(value.__class__):
             yield from _tensors_of(getattr(value, "__dict__", ()), depth - 1)
 
 
-def _is_a_helper(value: Any) -> bool:
-    of_a_layer = type(value).__module__.startswith(("vllm.model_executor", "vllm.v1.attention"))
-    return of_a_layer and not isinstance(value, torch.nn.Module)
+@functools.cache
+def _is_a_helper(kind: type) -> bool:
+    of_a_layer = kind.__module__.startswith(("vllm.model_executor", "vllm.v1.attention"))
+    return of_a_layer and not issubclass(kind, torch.nn.Module)
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,9 @@ def start_engine(run: Run) -> None:
     wrap(runner, "profile_run", profile)
     wrap(worker, "compile_or_warm_up_model", warm_up)
     wrap(module("vllm.v1.engine.core"), "StructuredOutputManager", _without_tokenizer)
+    # It collects garbage three times, to spare a server's later collections.
+    for home in ("vllm.v1.engine.core", "vllm.v1.worker.gpu_worker"):
+        answer(module(home), freeze_gc_heap=None)
     _keep_the_block_pool_small(run.config)
     run.enter(Stage.KV_CACHE)
     try:
