@@ -100,6 +100,8 @@ def test_no_template_and_no_tokenizer_are_no_errors(either, model):
         path.unlink()
     report = run(either, model)
     assert (summary(report), report.verdict) == (["warning tokenizer-missing"], "ok")
+    [warning] = (each for each in report.findings if each.code == "tokenizer-missing")
+    assert "--tokenizer" in warning.remedies[0].description
 
 
 def test_fix_restores_a_file_that_vllm_refuses(oldest, corpus, tmp_path):
@@ -125,6 +127,11 @@ def test_the_report_says_how_an_embedding_model_pools(either, corpus, tmp_path):
     report = run(either, copy, "--runner", "pooling")
     assert summary(report) == []
     assert str(report.pooling) == "MEAN, not normalized, from 1_Pooling/config.json"
+
+
+def test_a_classifier_is_not_said_to_normalize(either, startup):
+    report = run(either, startup / "arch-RobertaForSequenceClassification", deep=False)
+    assert (report.pooling.method, report.pooling.normalized) == ("CLS", False)
 
 
 def adapter(

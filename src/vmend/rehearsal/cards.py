@@ -46,7 +46,7 @@ def choose_card(wanted: str | None) -> Card:
     capabilities = ", ".join(dict.fromkeys(card.capability for card in all_cards().values()))
     raise UsageError(
         f"unknown GPU {wanted!r}; choose from {', '.join(all_cards())}, "
-        f"or give its compute capability: {capabilities}"
+        f"or give its size with --card-memory and its compute capability: {capabilities}"
     )
 
 

@@ -11,7 +11,7 @@ from vmend.checkpoint.source import read_range
 from vmend.knowledge.conversations import is_tokenizer_file
 from vmend.knowledge.families import TOWER_KEYS
 from vmend.knowledge.releases import NEVER_TRUNCATES_IMAGES
-from vmend.report import Typed, codes
+from vmend.report import Remedy, Typed, codes
 from vmend.report.finding import Correction, Setting
 from vmend.rules.files.configs import wrong_encoding
 from vmend.rules.subject import Subject
@@ -52,8 +52,10 @@ def absent(subject: Subject) -> list[Typed]:
     if elsewhere or checkpoint.folder is None or any(map(is_tokenizer_file, checkpoint.top_files)):
         return []
     message = "the checkpoint has no tokenizer, which vLLM's API server needs"
-    note = "copy its files from the base model, or name that model with --tokenizer"
-    return [codes.TokenizerMissing(message, severity="warning", effect="crashes", notes=(note,))]
+    advice = (
+        Remedy("flag", "name the base model with --tokenizer, or copy its tokenizer's files"),
+    )
+    return [codes.TokenizerMissing(message, severity="warning", effect="crashes", remedies=advice)]
 
 
 def truncates(subject: Subject) -> Iterator[Typed]:

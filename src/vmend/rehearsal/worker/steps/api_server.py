@@ -76,7 +76,9 @@ def _load(run: Run, facts: ApiFacts) -> None:
     tokenizer = _load_tokenizer(run, facts)
     if model.runner_type == "pooling":
         facts.pooling = model.pooler_config.seq_pooling_type
-        facts.normalizes = model.pooler_config.use_activation is not False
+        # A classifier's activation is a sigmoid or a softmax.
+        classifies = model.convert_type == "classify" or "Classification" in model.architecture
+        facts.normalizes = not classifies and model.pooler_config.use_activation is not False
         return
     _try_generation_config(run, facts)
     if tokenizer is not None:
