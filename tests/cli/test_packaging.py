@@ -43,10 +43,12 @@ def test_the_installed_wheel_runs_the_demo_outside_the_checkout(
 
     shown = script.run(vmend, "demo", folder=tmp_path).stdout
 
-    crash, _, repair = shown.partition("\ncrashes: 1 error, 1 fixable")
+    crash, _, repair = shown.partition("\n3. Fix it")
+    assert "./spliced\ncrashes: 1 error, 1 fixable.\n" in crash  # as `check` prints it
     assert "error[precision-mismatch]" in crash
     assert "`ignore`" in crash
     assert "\nok: " in repair
+    assert "note[advisory]" not in repair and "on vLLM's known faults" in repair
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cache", "venv"]
 
     typed = [line[2:] for line in shown.splitlines() if line.startswith("$ ")]

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from vmend import demo
 from vmend.cli import options
-from vmend.cli.render import print_report
+from vmend.cli.render import print_verdict_first
 from vmend.cli.repairs import show
 from vmend.cli.terminal import Styled, emit, say, say_wrapped
 from vmend.deployment import Command, Deployment
@@ -68,7 +68,8 @@ def _narrate(checker: Checker, *, stays: bool) -> int:
         "safetensors headers, with a pretend card. Importing vLLM takes about 15 seconds.",
         *("check", _BROKEN.model, *ours, *_BROKEN.args),
     )
-    print_report(check_with(checker, _BROKEN))
+    report = check_with(checker, _BROKEN)
+    print_verdict_first(report, title=report.model, with_flags=False, verbose=False)
     say()
     _step(
         "3. Fix it, and check again",

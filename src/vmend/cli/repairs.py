@@ -1,6 +1,7 @@
 """What `fix` and `graft` share: their options, and their result as a person reads it."""
 
 import argparse
+from dataclasses import replace
 
 from vmend.cli.render import print_report
 from vmend.cli.terminal import Styled, emit, say, say_diff, say_wrapped
@@ -8,6 +9,7 @@ from vmend.deployment import Command
 from vmend.deployment.flags import MTP_FLAGS
 from vmend.deployment.words import as_operand
 from vmend.repair.result import Result
+from vmend.report import Report
 from vmend.wording import count, one_line, size
 
 
@@ -55,7 +57,7 @@ def _print_result(result: Result) -> None:
     if result.report:
         say()
         planned = result.status == "planned"
-        print_report(result.report, title=f"{result.out}, as planned" if planned else None)
+        _print_check(result.report, f"{result.out}, as planned" if planned else None)
     elif result.status == "written":
         say(Styled("help", "cyan"), ": vLLM has not seen the result. To rehearse it:")
         say(
@@ -74,6 +76,14 @@ def _print_result(result: Result) -> None:
                 "bold",
             ),
         )
+
+
+def _print_check(report: Report, title: str | None) -> None:
+    """Notes on vLLM's known faults are long, and have nothing to do with the repair."""
+    kept = [each for each in report.findings if (each.severity, each.code) != ("note", "advisory")]
+    print_report(replace(report, findings=tuple(kept)), title=title)
+    if folded := len(report.findings) - len(kept):
+        say(f"`vmend check --verbose` shows {count(folded, 'note')} on vLLM's known faults.")
 
 
 def _print_repairs(result: Result) -> None:
