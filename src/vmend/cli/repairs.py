@@ -9,7 +9,7 @@ from vmend.deployment import Command
 from vmend.deployment.flags import MTP_FLAGS
 from vmend.deployment.words import as_operand
 from vmend.repair.result import Result
-from vmend.report import Report
+from vmend.report import Report, codes
 from vmend.wording import count, one_line, size
 
 
@@ -80,7 +80,11 @@ def _print_result(result: Result) -> None:
 
 def _print_check(report: Report, title: str | None) -> None:
     """Notes on vLLM's known faults are long, and have nothing to do with the repair."""
-    kept = [each for each in report.findings if (each.severity, each.code) != ("note", "advisory")]
+    kept = [
+        each
+        for each in report.findings
+        if not (isinstance(each, codes.Advisory) and each.severity == "note")
+    ]
     print_report(replace(report, findings=tuple(kept)), title=title)
     if folded := len(report.findings) - len(kept):
         say(f"`vmend check --verbose` shows {count(folded, 'note')} on vLLM's known faults.")

@@ -24,12 +24,13 @@ def worth_trying(subject: Subject, findings: Sequence[Finding]) -> list[str]:
 
 def import_likely_patches(checker: Checker, subject: Subject) -> None:
     """Start importing the patched vLLM now: the file findings tell which patches will be tried."""
-    head = subject.target.head if subject.flags.uses_head else None
-    # The file rules count a head as part of the target, and the rehearsal as the drafter.
-    findings = [
-        replace(each, role="drafter") if head and any(map(head.owns, each.tensors)) else each
-        for each in checker.file_findings(subject)
-    ]
+    findings = checker.file_findings(subject)
+    if subject.flags.uses_head:
+        # The file rules count a head as part of the target, and the rehearsal as the drafter.
+        findings = [
+            replace(each, role="drafter") if any(map(subject.in_head, each.tensors)) else each
+            for each in findings
+        ]
     if likely := worth_trying(subject, findings):
         with suppress(RefusedError):
             checker.import_ahead(subject.deployment, likely)
