@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +18,19 @@ class Child(subprocess.Popen[Any]):
     """Runs in a session of its own, so that one signal ends it and all of its children."""
 
     def __init__(self, command: Sequence[str | Path], **options: Any) -> None:
-        super().__init__(command, start_new_session=True, **options)
-        self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, str(self.pid)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        with ExitStack() as on_signal:
+            # Until this returns, no caller could end the child.
+            with signals.held():
+                super().__init__(command, start_new_session=True, **options)
+                self._guard = subprocess.Popen(
+                    ["/bin/sh", "-c", _GUARD, str(self.pid)],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+                on_signal.callback(self.end)
+            on_signal.pop_all()
 
     def __exit__(self, *exception: object) -> None:
         self.end()
