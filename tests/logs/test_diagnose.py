@@ -299,7 +299,7 @@ def test_the_command_reads_standard_input(log, status, verdict, monkeypatch, cap
 
 @pytest.mark.parametrize(
     ("data", "said"),
-    [(b"", "no line"), (b"\0\xff hello\n", "no line"), (gzip.compress(b"x"), "with gzip")],
+    [(b"", "no line"), (b"\0\xff hello\n", "no line"), (gzip.compress(b"x", mtime=0), "with gzip")],
 )
 def test_what_is_no_log_is_refused(data, said):
     with pytest.raises(InputError, match=said):
