@@ -31,7 +31,8 @@ SMALL = [
 ]
 SMALL_LLM = {"max_model_len": 1024, "max_num_seqs": 8, "enforce_eager": True}
 SMALL_LLM |= {"gpu_memory_utilization": 0.03, "kv_cache_memory_bytes": 256 << 20}
-QWEN35 = ["--gdn-prefill-backend", "triton", "--limit-mm-per-prompt", '{"image":1,"video":0}']
+WITHOUT_FLASHINFER = ["--gdn-prefill-backend", "triton"]
+QWEN35 = [*WITHOUT_FLASHINFER, "--limit-mm-per-prompt", '{"image":1,"video":0}']
 # None is a single token: vLLM 0.24.0 would start that from an earlier request's recurrent state.
 PROMPTS = ("The quick brown fox", "import os\n", "0 1 1 2 3 5 8 13 21 34 " * 3, "Why so blue?")
 PATIENCE = 420

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from gpu.claims import Claim
-from gpu.lab import VMEND, Lab, side_by_side
+from gpu.lab import VMEND, WITHOUT_FLASHINFER, Lab, side_by_side
 
 DATA = Path(__file__).parent.parent / "tests" / "data"
 
@@ -20,7 +20,10 @@ def check_corpus(folder: Path, jobs: int, *options: str) -> dict[str, dict]:
     """The verdict and the error codes of each case of the test corpus."""
     with tarfile.open(DATA / "checkpoints.tar.xz") as archive:
         archive.extractall(folder, filter="data")
-    cases = json.loads((DATA / "cases.json").read_text())
+    cases = [
+        case | {"args": [*case["args"], *WITHOUT_FLASHINFER]}
+        for case in json.loads((DATA / "cases.json").read_text())
+    ]
 
     def check(share: int) -> dict[str, dict]:
         batch = folder / f"batch-{share}.json"
