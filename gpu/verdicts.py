@@ -60,7 +60,7 @@ def run(lab: Lab, reference: Path | None = None) -> Iterator[Claim]:
     expected = json.loads(reference.read_text())
     differing = {name: [was, found[name]] for name, was in expected.items() if was != found[name]}
     verdicts = Counter(outcome["verdict"] for outcome in found.values())
-    seen = {"verdicts": verdicts, "compared": len(expected), "differing": differing}
+    seen = {"verdicts": dict(verdicts), "compared": len(expected), "differing": differing}
     yield Claim(text, bool(expected) and not differing, seen)
 
 
