@@ -17,8 +17,10 @@ RAW_WEIGHTS = Fault(PATCH, ("Qwen3 attention", "Qwen3 context"))
 # A config that names the projections, and not their class, meets one more fault.
 BY_NAME, FUSED_NAMES = "ct-w4a16-by-name", Fault(PATCH, (*RAW_WEIGHTS.sites, "Qwen3 fused names"))
 EXCLUDED = ["fc", "model.fc"]
-# Relative errors. Static FP8 rounds its inputs to 3 bits of mantissa; the rest add only BF16's.
-TOLERANCE, STATIC_FP8_TOLERANCE = 0.01, 0.04
+# Relative errors. An FP8 layer rounds its input to 3 bits of mantissa, which alone makes 2.6%.
+# The other layers and the fused product add only BF16's rounding.
+TOLERANCE, FP8_LAYER_TOLERANCE = 0.01, 0.04
+FP8 = ("modelopt-fp8", "ct-fp8-dynamic", "fp8-block")
 # Where `vmend serve` is tried, and with what flags.
 SERVED = {"quark-mxfp4": EAGER, "modelopt-fp8": [], "ct-w4a16": [], BY_NAME: EAGER}
 
@@ -82,7 +84,8 @@ def context(lab: Lab) -> Iterator[Claim]:
         if "error" in (seen := result_in(log)):
             yield Claim(text, False, seen)
             continue
-        tolerance = STATIC_FP8_TOLERANCE if scheme == "modelopt-fp8" else TOLERANCE
+        rounds_input = scheme in FP8 and seen["route"] == "per-layer"
+        tolerance = FP8_LAYER_TOLERANCE if rounds_input else TOLERANCE
         yield Claim(text, max(seen["k_error"], seen["v_error"]) <= tolerance, seen)
         if scheme != "bf16" and RAW_WEIGHTS.present:
             exact = seen["recovered_error"] <= 0.005
