@@ -30,7 +30,7 @@ from vmend.errors import InputError
 from vmend.logs.sifting import sift
 
 ENGINE = real_logs("engine")
-FAILED = {case["name"] for case in CASES if case["h100"]["outcome"] == "failed"}
+FAILED = {case["name"] for case in CASES if case.get("h100", {}).get("outcome") == "failed"}
 CODES = {
     "memory-llama-8b-1": "kv-cache-too-small",
     "memory-llama-8b-3": "kv-cache-too-small",

@@ -13,6 +13,8 @@ AS_ON_THE_H100 = {("memory-deepseek-mla-6b-1", NEWEST): ("--moe-backend", "trito
 WORKSPACES = {("memory-deepseek-mla-6b-1", OLDEST): 128 << 20}
 # It failed there only for its transformers, which a cached release does not have.
 NEEDS_OLDER_TRANSFORMERS = {"arch-Gemma4ForCausalLM"}
+# It lacks less than the count may be off by, so that is only a warning.
+TOO_CLOSE_TO_BE_SURE = {"predicted-whole-llama-8b-eager-0.99"}
 RUNS = [
     pytest.param(case, release, case[key], id=f"{case['name']}-{release}")
     for release, key in ((OLDEST, "h100"), (NEWEST, "h100_0.35.0"))
@@ -25,10 +27,12 @@ RUNS = [
 def test_the_start_up_ends_as_on_the_h100(shallow, startup, case, release, h100):
     args = (*case["args"], *AS_ON_THE_H100.get((case["name"], release), ()))
     checker = shallow(release)
-    with checker.open(Deployment(case["model"], args, base=startup)) as subject:
+    with checker.open(Deployment(case["model"], args, case.get("env", {}), startup)) as subject:
         report = checker.report(subject)
+    ran_out = h100.get("error", "").startswith("OutOfMemoryError")
+    assert any(finding.code == "out-of-memory" for finding in report.findings) == ran_out
     if h100["outcome"] == "failed":
-        assert report.verdict == "crashes"
+        assert report.verdict == ("ok" if case["name"] in TOO_CLOSE_TO_BE_SURE else "crashes")
         return
     assert [text_of(error) for error in report.errors] == []
     assert set(report.stages.values()) == {"passed"}, [*map(text_of, report.findings)]
