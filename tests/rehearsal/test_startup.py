@@ -26,7 +26,7 @@ RUNS = [
 @pytest.mark.parametrize(("case", "release", "h100"), RUNS)
 def test_the_start_up_ends_as_on_the_h100(shallow, startup, case, release, h100):
     args = (*case["args"], *AS_ON_THE_H100.get((case["name"], release), ()))
-    checker = shallow(release)
+    checker = shallow(release, **case.get("settings", {}))
     with checker.open(Deployment(case["model"], args, case.get("env", {}), startup)) as subject:
         report = checker.report(subject)
     ran_out = h100.get("error", "").startswith("OutOfMemoryError")
