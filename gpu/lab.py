@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import re
-import signal
 import socket
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from pathlib import Path
 
 from vmend.probe.client import Client, NoAnswerError
 from vmend.probe.metrics import Acceptance, read_acceptance
+from vmend.system.children import Child
 
 VMEND = [sys.executable, "-m", "vmend"]
 STOCK = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"]
@@ -186,19 +186,14 @@ class Lab:
 
     @contextmanager
     def _process(self, name: str, command: Sequence, environment: dict) -> Iterator:
-        with open(self.logs / f"{name}.log", "w") as log:
-            process = subprocess.Popen(
-                [str(word) for word in command],
-                stdout=log,
-                stderr=log,
-                env={**os.environ, **environment},
-                start_new_session=True,
-            )
-        try:
-            yield process
-        finally:
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(20)
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+        words = [str(word) for word in command]
+        with (
+            open(self.logs / f"{name}.log", "w") as log,
+            Child(words, stdout=log, stderr=log, env={**os.environ, **environment}) as process,
+        ):
+            try:
+                yield process
+            finally:
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(20)
